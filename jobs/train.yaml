@@ -1,0 +1,9 @@
+# One classifier on all of the train split's labels, with Ray Train.
+#   defectfarm run jobs/train.yaml dataset=NAME promote_as=MODEL
+kind: train
+dataset: demo-wafers  # synthetic, and generated on first use
+
+crop: auto            # pixels cut around each defect, or `frame`
+size: 64              # what the crop is scaled to
+model: compact        # or the paper's squeezenet, svm or mlp
+workers: 1            # data-parallel; each takes a GPU where the cluster has them

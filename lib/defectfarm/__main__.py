@@ -1,0 +1,3 @@
+from defectfarm.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Query strategies, the spatial filter and the active learning loop."""

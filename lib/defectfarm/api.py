@@ -1,0 +1,157 @@
+"""Every command as a Python function. Each returns what the command prints with `--json`.
+
+Imports are inside the functions, so that a command pays only for what it uses.
+"""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Literal
+
+Result = dict[str, Any]
+Shelf = Literal["datasets", "runs", "models"]
+
+
+def inspect(*sources: Path | str, split_by_lot: bool = False) -> Result:
+    """What manifests or folders of images hold, and their problems. Nothing is stored."""
+    from defectfarm.data.survey import survey
+
+    return survey(sources, split_by_lot).summary()
+
+
+def import_dataset(
+    *sources: Path | str, name: str, unit: str = "dies", split_by_lot: bool = False
+) -> Result:
+    """Copies the images into the workspace and stores their splits."""
+    from defectfarm.data.importing import store
+    from defectfarm.data.survey import survey
+    from defectfarm.workspace.storage import checked_name
+
+    checked_name(name, "data set")
+    found = survey(sources, split_by_lot)
+    dataset = store(found, name, unit)
+    return {"dataset": dataset.title, "version": dataset.record.version, **found.summary()}
+
+
+def generate(name: str, folder: Path | str) -> Result:
+    """Writes a synthetic data set as image files with a manifest."""
+    from defectfarm.data import generated
+
+    return {"manifest": str(generated.generate(name, Path(folder))), "synthetic": True}
+
+
+def run(job: Path | str | Mapping[str, Any], *overrides: str) -> Result:
+    """Runs a job file, or its contents as a mapping. Overrides look like `filter.eps=5`."""
+    from defectfarm.experiments.loading import load_job
+
+    loaded = load_job(job, overrides)
+    from defectfarm.farm.runner import run_job
+
+    return run_job(loaded)
+
+
+def report(run: str) -> str:
+    """The HTML of a finished run's report."""
+    from defectfarm.errors import UserError
+    from defectfarm.workspace.runs import Run
+
+    found = Run.open(run)
+    if (status := found.state().status) != "finished":
+        raise UserError(f"The run {run} has no report: its status is {status}.")
+    return (found.folder / "report.html").read_bytes().decode()
+
+
+def promote(run: str, model: str, unit: str | None = None) -> Result:
+    """Makes a run's best model on validation data, or `unit`, the current version of `model`."""
+    from defectfarm.registry import promotion
+    from defectfarm.workspace.runs import Run
+
+    return promotion.promote(Run.open(run), model, unit).describe()
+
+
+def predict(model: str, *sources: Path | str, position: tuple[int, int] | None = None) -> Result:
+    """Classifies images, folders or manifests. `position` is for rows that have none."""
+    from defectfarm.data.sources import read_sources, refuse_problems
+    from defectfarm.registry.batch import predict_source
+    from defectfarm.registry.bundles import Bundle
+    from defectfarm.registry.predictor import Predictor
+
+    bundle, source = Bundle.open(model), read_sources(sources)
+    refuse_problems(source.problems, "Nothing was predicted:")
+    if position:
+        source.table = source.table.fillna({"pixel_x": position[0], "pixel_y": position[1]})
+    predictions = list(predict_source(Predictor(bundle), source))
+    return {"model": model, "version": bundle.record.version, "predictions": predictions}
+
+
+def evaluate(model: str, dataset: str, split: str = "test") -> Result:
+    """Scores a promoted model on one split of a stored data set."""
+    from defectfarm.data.datasets import Dataset
+    from defectfarm.registry import batch
+    from defectfarm.registry.bundles import Bundle
+    from defectfarm.registry.predictor import Predictor
+
+    bundle = Bundle.open(model)
+    scores = batch.evaluate(Predictor(bundle), Dataset.open(dataset), split)
+    return {"model": model, "version": bundle.record.version, **scores}
+
+
+def serve(port: int = 8000) -> AbstractContextManager[str]:
+    """`with serve() as address:` serves every promoted model on loopback."""
+    from defectfarm.serving.deployment import endpoint
+
+    return endpoint(port)
+
+
+def datasets() -> Result:
+    from defectfarm.data.datasets import Dataset
+
+    return {"datasets": [dataset.record.model_dump(mode="json") for dataset in Dataset.all()]}
+
+
+def runs() -> Result:
+    from defectfarm.workspace.runs import Run
+
+    return {"runs": sorted((run.overview() for run in Run.all()), key=lambda run: run["created"])}
+
+
+def models() -> Result:
+    from defectfarm.registry.bundles import Bundle
+
+    return {"models": [Bundle.open(name).describe() for name in Bundle.names()]}
+
+
+def show(shelf: Shelf, name: str) -> Result:
+    """All that is recorded of one data set, run or model."""
+    if shelf == "datasets":
+        from defectfarm.data.datasets import Dataset
+        from defectfarm.data.survey import tally
+
+        dataset = Dataset.open(name)
+        return dataset.record.model_dump(mode="json") | tally(dataset.table)
+    if shelf == "runs":
+        from defectfarm.workspace.runs import Run
+
+        return Run.open(name).describe()
+    from defectfarm.registry.bundles import Bundle
+
+    return Bundle.open(name).describe()
+
+
+def delete(shelf: Shelf, name: str) -> Result:
+    """Refuses a running run, and a data set that runs still need. Models need neither."""
+    from defectfarm.errors import UserError
+    from defectfarm.workspace.runs import Run
+    from defectfarm.workspace.storage import home
+
+    if show(shelf, name).get("status") == "running":
+        raise UserError(f"The run {name} is still running. Stop it first.")
+    users = [run.id for run in Run.all() if shelf == "datasets" and run.record().dataset == name]
+    if users:
+        raise UserError(f"These runs need {name!r}. Delete them first: {', '.join(users)}.")
+    folder = home() / shelf / name
+    for index in folder.children():  # indexes first, so that a half-deleted entry is not listed
+        if index.name.endswith(".json"):
+            index.delete()
+    folder.delete()
+    return {"deleted": str(folder)}

@@ -1,0 +1,134 @@
+"""Each command is a thin call of its function in `defectfarm.api`."""
+
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from defectfarm import api
+from defectfarm.cli.output import Json, emit, emit_rows
+from defectfarm.cli.shelves import SHELVES, shelf_commands
+from defectfarm.errors import UserError
+
+app = typer.Typer(
+    help="Classify semiconductor defect images from few labels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for shelf in SHELVES:
+    app.add_typer(shelf_commands(shelf), name=shelf)
+
+Sources = Annotated[list[Path], Argument(help="Manifests, folders of images, or images.")]
+ByLot = Annotated[bool, Option("--split-by-lot", help="Keep each lot in one split.")]
+
+
+@app.command()
+def demo(as_json: Json = False) -> None:
+    """Generate synthetic wafers, run experiments on them and serve a prediction."""
+    from defectfarm.demo import demo
+
+    emit(demo(), as_json)
+
+
+@app.command()
+def generate(name: str, folder: Path, as_json: Json = False) -> None:
+    """Write a synthetic data set, such as demo-wafers, as images with a manifest."""
+    emit(api.generate(name, folder), as_json)
+
+
+@app.command()
+def inspect(sources: Sources, split_by_lot: ByLot = False, as_json: Json = False) -> None:
+    """Say what a source holds and what is wrong with it."""
+    emit(api.inspect(*sources, split_by_lot=split_by_lot), as_json)
+
+
+@app.command("import")
+def import_dataset(
+    sources: Sources,
+    name: Annotated[str, Option(help="What jobs will call the data set.")],
+    unit: Annotated[str, Option(help="The unit of x and y.")] = "dies",
+    split_by_lot: ByLot = False,
+    as_json: Json = False,
+) -> None:
+    """Copy images and labels into the workspace as a data set."""
+    emit(api.import_dataset(*sources, name=name, unit=unit, split_by_lot=split_by_lot), as_json)
+
+
+@app.command()
+def run(
+    job: Annotated[Path, Argument(help="A job file.")],
+    overrides: Annotated[list[str] | None, Argument(help="key=value or a.b=value")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a job on Ray and write its report."""
+    emit(api.run(job, *overrides or []), as_json, ["run", "verdict", "report", "model"])
+
+
+@app.command()
+def report(
+    run: str,
+    out: Annotated[Path | None, Option(help="Where to copy it. '-' prints it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say where a run's report is, or copy it out of the workspace."""
+    html = api.report(run)
+    if out == Path("-"):
+        # A job's log carries ASCII safely, whatever the encodings on the way.
+        print(html.encode("ascii", "xmlcharrefreplace").decode())
+        return
+    if out:
+        try:
+            out.write_text(html, encoding="utf-8")
+        except OSError as error:
+            raise UserError(f"Cannot write {out}: {error.strerror}.") from error
+    emit({"report": str(out or api.show("runs", run)["path"] + "/report.html")}, as_json)
+
+
+@app.command()
+def promote(
+    run: str,
+    model: Annotated[str, Option("--as", help="The name to serve it under.")],
+    unit: Annotated[str | None, Option(help="This unit, not the best on validation data.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a run's model the current version of a served model."""
+    shown = ["name", "version", "model", "classes", "calibrated", "review_below"]
+    emit(api.promote(run, model, unit), as_json, shown)
+
+
+@app.command()
+def predict(
+    model: str,
+    sources: Sources,
+    position: Annotated[
+        tuple[int, int] | None, Option(metavar="X Y", help="The defect's place in the frame.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Classify images with a promoted model."""
+    result = api.predict(model, *sources, position=position)
+    columns = ["image", "pixel_x", "pixel_y", "label", "confidence", "review", "error"]
+    emit_rows(result, as_json, "predictions", columns)
+    if failed := [row for row in result["predictions"] if "error" in row]:
+        raise UserError(
+            f"{len(failed)} of {len(result['predictions'])} images got no label. "
+            f"{failed[0]['image']}: {failed[0]['error']}."
+        )
+
+
+@app.command()
+def evaluate(model: str, dataset: str, split: str = "test", as_json: Json = False) -> None:
+    """Score a promoted model on a data set."""
+    emit(api.evaluate(model, dataset, split), as_json)
+
+
+@app.command()
+def serve(port: int = 8000) -> None:
+    """Serve every promoted model on loopback until interrupted."""
+    with api.serve(port) as address:
+        print(f"Serving at {address}/v1/models. Press Ctrl-C to stop.", file=sys.stderr, flush=True)
+        threading.Event().wait()

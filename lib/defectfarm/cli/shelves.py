@@ -1,0 +1,38 @@
+"""`datasets`, `runs` and `models`: each lists, shows and deletes."""
+
+import typer
+
+from defectfarm import api
+from defectfarm.cli.output import Json, emit, emit_rows
+
+SHELVES: dict[api.Shelf, list[str]] = {
+    "datasets": ["name", "version", "rows", "synthetic", "classes"],
+    "runs": ["run", "dataset", "status", "error"],
+    "models": ["name", "version", "model", "classes"],
+}
+
+
+def shelf_commands(shelf: api.Shelf) -> typer.Typer:
+    commands = typer.Typer(help=f"List, show or delete {shelf}.")
+
+    @commands.callback(invoke_without_command=True)
+    def by_default(context: typer.Context, as_json: Json = False) -> None:
+        if context.invoked_subcommand is None:
+            list_all(as_json)
+
+    @commands.command("list")
+    def list_all(as_json: Json = False) -> None:
+        """One line for each."""
+        emit_rows(getattr(api, shelf)(), as_json, shelf, SHELVES[shelf])
+
+    @commands.command()
+    def show(name: str, as_json: Json = False) -> None:
+        """All that is recorded of one."""
+        emit(api.show(shelf, name), as_json)
+
+    @commands.command()
+    def delete(name: str, as_json: Json = False) -> None:
+        """Remove one from the workspace for good."""
+        emit(api.delete(shelf, name), as_json)
+
+    return commands

@@ -1,0 +1,1 @@
+"""Images, manifests, splits, stored data sets and generated demo data."""

@@ -1,0 +1,51 @@
+"""Synthetic data sets that need no download. A job that names one creates it on first use."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from defectfarm.data import images
+from defectfarm.data.datasets import Dataset
+from defectfarm.data.generated.wafers import wafers
+from defectfarm.data.importing import store
+from defectfarm.data.survey import survey
+from defectfarm.errors import UserError, suggestion
+
+Samples = Iterable[tuple[images.Frame, dict[str, Any]]]
+"""Images, each with its row of the manifest."""
+
+GENERATORS: dict[str, Callable[..., Samples]] = {
+    "demo-wafers": wafers,
+    "demo-wafers-untied": partial(wafers, tied=False),
+}
+
+
+def generate(name: str, folder: Path, **options: int) -> Path:
+    if name not in GENERATORS:
+        raise UserError(f"There is no generator named {name!r}. {suggestion(name, GENERATORS)}")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder.")
+    return write_samples(GENERATORS[name](**options), folder)
+
+
+def write_samples(samples: Samples, folder: Path) -> Path:
+    """Writes image files and their manifest, whose path is returned."""
+    (folder / "images").mkdir(parents=True)
+    rows = []
+    for number, (frame, row) in enumerate(samples):
+        name = f"images/synthetic-{number:05}{images.lossless_suffix(frame)}"
+        (folder / name).write_bytes(images.encode(frame))
+        rows.append({"image": name, **row, "synthetic": True})
+    pd.DataFrame(rows).to_csv(folder / "manifest.csv", index=False)
+    return folder / "manifest.csv"
+
+
+def open_or_generate(name: str) -> Dataset:
+    if name in GENERATORS and not (Dataset.location(name) / "dataset.json").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            store(survey([generate(name, Path(folder))]), name)
+    return Dataset.open(name)

@@ -1,0 +1,76 @@
+"""From a decoded frame to what a model is fed. Training and serving both come through here."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import BaseModel, ConfigDict
+
+from defectfarm.data.images import Frame
+from defectfarm.errors import UserError
+
+Pixels: TypeAlias = NDArray[np.uint8]
+"""One crop or many, as [images ×] size × size × channels."""
+
+Position: TypeAlias = tuple[int, int]
+"""Column and row in the frame, from its top left corner."""
+
+
+class Preprocessing(BaseModel):
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    crop: int | None
+    """Side of the square that is cut around the defect. None takes the whole frame."""
+    size: int
+    channels: int
+    levels: tuple[float, float] | None = None
+    """The values that count as black and white in images of more than 8 bits."""
+    needs_position: bool = False
+    """Whether training said where each defect was, so that the centre would be only a guess."""
+
+    def apply(self, frame: Frame, position: Position | None = None) -> Pixels:
+        patch = self._to_8_bits(self._cut(frame, position))
+        if patch.shape == (self.size, self.size, self.channels):
+            return patch
+        image = Image.fromarray(patch[..., 0] if patch.shape[2] == 1 else patch)
+        image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
+
+    def check_position(self, width: int, height: int, position: Position | None) -> None:
+        if position is not None:
+            check_inside(width, height, position)
+        elif self.needs_position and self.crop and max(width, height) > self.crop:
+            raise UserError(
+                f"the frame is {width} × {height} px and the model looks at {self.crop} px around "
+                "a defect: give the defect's place as pixel_x and pixel_y"
+            )
+
+    def _cut(self, frame: Frame, position: Position | None) -> Frame:
+        """Beyond the frame's edge, the outermost pixels repeat."""
+        height, width = frame.shape[:2]
+        self.check_position(width, height, position)
+        if self.crop is None:
+            return frame
+        x, y = position or (width // 2, height // 2)
+        left, top = x - self.crop // 2, y - self.crop // 2
+        right, bottom = left + self.crop, top + self.crop
+        patch = frame[max(top, 0) : bottom, max(left, 0) : right]
+        if patch.shape[:2] == (self.crop, self.crop):
+            return patch
+        beyond = np.maximum([(-top, bottom - height), (-left, right - width), (0, 0)], 0)
+        return np.pad(patch, beyond, "edge")
+
+    def _to_8_bits(self, patch: Frame) -> Pixels:
+        if patch.dtype == np.uint8:
+            return patch
+        if self.levels is None:
+            raise UserError("the image has more than 8 bits, and the model knows only 8-bit images")
+        black, white = self.levels
+        scaled = (patch.astype(np.float32) - black) * (255 / ((white - black) or 1))
+        return np.asarray(scaled.round().clip(0, 255), np.uint8)
+
+
+def check_inside(width: int, height: int, position: Position) -> None:
+    if not (0 <= position[0] < width and 0 <= position[1] < height):
+        raise UserError(f"the position {position} is outside the {width} × {height} px frame")

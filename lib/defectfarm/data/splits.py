@@ -1,0 +1,66 @@
+"""Train, validation and test splits that never divide a wafer, a group or a frame."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+SHARES = {"train": 0.6, "validation": 0.2, "test": 0.2}
+
+
+def wafer_keys(table: pd.DataFrame) -> pd.Series:
+    """Wafer 7 of one lot is not wafer 7 of the next."""
+    named_by_lot = (table.lot != "") & (table.wafer != "")
+    return table.wafer.mask(named_by_lot, table.lot + "/" + table.wafer)
+
+
+def blocks(table: pd.DataFrame, by_lot: bool = False) -> NDArray[np.int64]:
+    """A number for each row, shared by all rows that a wafer, group or frame ties together."""
+    ties = [wafer_keys(table), table.group, table.frame, *([table.lot] if by_lot else [])]
+    rows = pd.Series(np.arange(len(table)), table.index)
+    first = [rows.groupby(key).transform("first").where(key != "", rows) for key in ties]
+    edges = np.tile(rows, len(ties)), np.concatenate(first)
+    graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(table), len(table)))
+    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
+
+
+def divided_blocks(table: pd.DataFrame) -> list[str]:
+    """A problem for each block that the source's own splits cut through."""
+    given = table[table.split != ""].drop_duplicates(["block", "split"])
+    return [
+        f"{rows.origin.iloc[0]} is in {rows.split.iloc[0]} and {rows.origin.iloc[1]} in "
+        f"{rows.split.iloc[1]}, but a wafer, group or image ties them together"
+        for _, rows in given[given.block.duplicated(keep=False)].groupby("block")
+    ]
+
+
+def assign_splits(table: pd.DataFrame, seed: int = 0) -> pd.Series:
+    """Keeps the splits that are given and deals out the other blocks, rare classes first."""
+    names = list(SHARES)
+    split = np.full(table.block.max() + 1, -1)
+    given = table[table.split != ""]
+    split[given.block] = given.split.map(names.index).astype(int)
+    labelled = table[table.label != ""]
+    if len(labelled):
+        counts = np.zeros((len(split), labelled.label.nunique()))
+        np.add.at(counts, (labelled.block, pd.factorize(labelled.label, sort=True)[0]), 1)
+        deal(counts, split, np.array(list(SHARES.values())), seed)
+    # Blocks without labels can score nothing, so they join the pool to learn from.
+    return pd.Series(np.array(names)[split.clip(0)[table.block]], table.index, dtype=str)
+
+
+def deal(
+    counts: NDArray[np.float64], part: NDArray[np.int64], shares: NDArray[np.float64], seed: int
+) -> None:
+    """Gives each block whose `part` is -1 to the part that most lacks the block's classes.
+
+    `counts` is blocks × classes. Each class counts equally, however rare.
+    """
+    portions = counts / counts.sum(0)
+    lacking = np.stack([share - portions[part == i].sum(0) for i, share in enumerate(shares)])
+    order = np.random.default_rng(seed).permutation(np.flatnonzero((part < 0) & counts.any(1)))
+    for block in order[np.argsort(-portions[order].max(1), kind="stable")]:
+        # Relative to its share, so that each part gets some of a rare class; ties go to the first.
+        part[block] = np.argmax((lacking / shares[:, None] @ portions[block]).round(12))
+        lacking[part[block]] -= portions[block]

@@ -1,0 +1,48 @@
+"""From generated wafers to a served prediction, with no download."""
+
+import json
+import time
+import urllib.request
+from typing import Any
+
+from defectfarm import api
+from defectfarm.data.datasets import Dataset
+from defectfarm.data.generated import open_or_generate
+from defectfarm.farm.monitor import say
+from defectfarm.farm.startup import ray_session
+
+_WAFERS = "demo-wafers"
+
+
+def demo() -> dict[str, Any]:
+    began = time.perf_counter()
+    say("Generating synthetic wafers.")
+    dataset = open_or_generate(_WAFERS)
+    with ray_session():
+        say("\nSimulating active learning beside random picks.")
+        reports = [_run(kind="simulate", dataset=_WAFERS, size=48, budget=300, seeds=4)]
+        say("\nTraining on all labels with Ray Train, and promoting the model.")
+        reports.append(_run(kind="train", dataset=_WAFERS, size=48, promote_as=_WAFERS))
+        say("\nServing it, and asking about one synthetic test image.\n")
+        served = _ask_the_endpoint(dataset)
+    return {"served": served, "reports": reports, "seconds": round(time.perf_counter() - began)}
+
+
+def _run(**job: Any) -> str:
+    result = api.run(job)
+    say("\n".join(result["verdict"]))
+    return str(result["report"])
+
+
+def _ask_the_endpoint(dataset: Dataset) -> dict[str, Any]:
+    defect = dataset.table.iloc[dataset.labelled("test")[0]]
+    place = f"pixel_x={defect.pixel_x:.0f}&pixel_y={defect.pixel_y:.0f}"
+    file = dataset.files(defect.shard)[defect.frame]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with (
+        api.serve(port=0) as address,
+        direct.open(f"{address}/v1/models/{_WAFERS}/predict?{place}", file, timeout=60) as reply,
+    ):
+        [prediction] = json.load(reply)["predictions"]
+    answer = {key: prediction[key] for key in ("label", "confidence", "review")}
+    return {"image": defect.image, "true_label": defect.label, **answer}

@@ -1,0 +1,26 @@
+"""Faults that the user can put right. They are shown as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """Bad input, named with its cause."""
+
+
+class NotFoundError(UserError):
+    """A data set, run or model that the workspace does not hold."""
+
+
+class LimitError(UserError):
+    """Input past a stated limit."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else the first few."""
+    names = sorted(known)
+    if close := get_close_matches(name, names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    if not names:
+        return "There are none yet."
+    return f"Known: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

@@ -1,0 +1,71 @@
+"""Runs one unit of work and stores what it found. Every executor comes through here."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from defectfarm.data.datasets import Dataset
+from defectfarm.experiments.job import Job, Unit
+from defectfarm.models.worker import Worker
+from defectfarm.workspace.runs import Run, UnitRecord
+from defectfarm.workspace.storage import Location
+
+_SECONDS_BETWEEN_PROGRESS = 2
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker needs to know. It is small, since the pixels are not in it."""
+
+    run: Run
+    job: Job
+    dataset: Dataset
+
+    def unfinished(self) -> list[Unit]:
+        return [unit for unit in self.job.units() if not self.run.is_finished(unit.name)]
+
+    def execute(self, unit: Unit, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
+        """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint."""
+        if self.run.is_finished(unit.name):
+            return
+        folder, began = self.run.unit_folder(unit.name), time.perf_counter()
+        checkpoint, progress = folder / "checkpoint.pt", self.run.folder / "progress" / unit.name
+        worker = Worker(device, rank, world_size, checkpoint=checkpoint)
+        worker.checkpoint_seconds = self.job.checkpoint_seconds
+        if rank == 0:
+            worker.progress = _progress_writer(progress)
+        # Fixed, because the number of threads changes the order of sums and so the results.
+        torch.set_num_threads(self.job.cpus_per_worker)
+        with threadpool_limits(self.job.cpus_per_worker):
+            outcome = self.job.run_unit(unit, self.dataset, worker)
+        if rank > 0:
+            return
+        for name, table in outcome.tables.items():
+            (folder / f"{name}.parquet").write_table(table)
+        if outcome.model:
+            outcome.model.save(folder)
+        record = UnitRecord(
+            name=unit.name,
+            seconds=time.perf_counter() - began,
+            validation_score=outcome.validation_score,
+            details=outcome.details | {"device": device.type, "workers": world_size},
+        )
+        self.run.finish_unit(record)
+        checkpoint.delete()
+        progress.delete()
+
+
+def _progress_writer(location: Location) -> Callable[[str], None]:
+    """Through the workspace, so that it reaches the driver from any executor on any node."""
+    written = float("-inf")
+
+    def write(message: str) -> None:
+        nonlocal written
+        if time.monotonic() - written > _SECONDS_BETWEEN_PROGRESS:
+            location.write_bytes(message.encode())
+            written = time.monotonic()
+
+    return write

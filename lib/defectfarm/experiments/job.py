@@ -1,0 +1,97 @@
+"""What all jobs share. A kind lists its units of work, runs one, and summarises them all."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+import pandas as pd
+from pydantic import AfterValidator, Field, PositiveInt
+
+from defectfarm.data.datasets import Dataset
+from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.errors import UserError
+from defectfarm.models.worker import Worker
+from defectfarm.registry.trained import TrainedModel
+from defectfarm.settings import Settings
+from defectfarm.workspace.runs import Run
+from defectfarm.workspace.storage import checked_name
+
+if TYPE_CHECKING:
+    from defectfarm.reports.page import Report
+
+ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "model"))]
+Side = Annotated[int, Field(ge=2, le=4096)]
+
+
+@dataclass(frozen=True)
+class Unit:
+    seed: int
+    arm: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}-seed{self.seed}".removeprefix("-")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tables: dict[str, pd.DataFrame]
+    model: TrainedModel | None = None
+    validation_score: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Job(Settings):
+    executor: ClassVar[Literal["actors", "train"]] = "actors"
+
+    kind: str
+    """`train` or `simulate`."""
+    dataset: str
+    """The name that it was imported under."""
+    crop: Side | Literal["auto", "frame"] = "auto"
+    """Pixels cut around each defect. `auto` is 64 when positions are known, else `frame`."""
+    size: Side = 64
+    """What the crop is scaled to."""
+    seeds: int = Field(1, ge=1, le=10_000)
+    """How many times everything is repeated."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """The first seed."""
+    promote_as: ModelName | None = None
+    """Promotes the best model on validation data under this name."""
+    workers: PositiveInt | None = None
+    """Actors (unset, as many as fit), or data-parallel workers of one training (unset, 1)."""
+    cpus_per_worker: PositiveInt = 1
+    """Also its number of threads."""
+    gpus_per_worker: float | None = Field(None, ge=0, le=1)
+    """Unset, where there are GPUs: a quarter for an actor and one for a training worker."""
+    checkpoint_seconds: float = Field(60, ge=0)
+    """Time between checkpoints."""
+
+    @property
+    def seed_numbers(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    def preprocessing(self, dataset: Dataset) -> Preprocessing:
+        return dataset.preprocessing(self.crop, self.size)
+
+    def check(self, dataset: Dataset) -> None:
+        """Refuses what cannot work, before anything is started or written."""
+        self.preprocessing(dataset)
+        if not len(dataset.labelled("train")):
+            raise UserError(f"{dataset.title} has no labelled images in its train split.")
+
+    def units(self) -> list[Unit]:
+        return [Unit(seed) for seed in self.seed_numbers]
+
+    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker) -> Outcome:
+        raise NotImplementedError
+
+    def summarise(self, run: Run, dataset: Dataset) -> "Report":
+        """Writes the run's tables from its units' and returns its report."""
+        raise NotImplementedError
+
+    def gather(self, run: Run, table: str) -> pd.DataFrame:
+        """One table of every unit, with the unit's arm and seed in front."""
+        keys = [(unit.arm, unit.seed) for unit in self.units()]
+        tables = [(run.unit_folder(u.name) / f"{table}.parquet").read_table() for u in self.units()]
+        joined = pd.concat(tables, keys=keys, names=["arm", "seed"])
+        return joined.reset_index(["arm", "seed"]).reset_index(drop=True)

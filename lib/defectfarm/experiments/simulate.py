@@ -1,0 +1,128 @@
+"""`simulate`: active learning against known labels, for each arm and seed."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from defectfarm.active.loop import Loop, Plan
+from defectfarm.active.simulation import simulate
+from defectfarm.active.spatial import WaferMap
+from defectfarm.data.datasets import Dataset
+from defectfarm.errors import UserError
+from defectfarm.evaluation.curves import Guesses
+from defectfarm.evaluation.metrics import Measure
+from defectfarm.experiments.job import Job, Outcome, Unit
+from defectfarm.experiments.scoring import by_split, held_out_rows, held_out_scores, reported_split
+from defectfarm.models.catalogue import build
+from defectfarm.models.classifier import Shape
+from defectfarm.models.worker import Worker
+from defectfarm.registry.bundles import ModelCard
+from defectfarm.registry.trained import TrainedModel
+from defectfarm.reports.page import Report
+from defectfarm.settings import explain, merged
+from defectfarm.workspace.runs import Run
+from defectfarm.workspace.storage import checked_name
+
+
+class SimulateJob(Plan, Job):
+    kind: Literal["simulate"] = "simulate"
+    seeds: int = Field(5, ge=1, le=10_000)
+    """How many times each arm is repeated. One seed gives no verdict."""
+    arms: dict[str, dict[str, Any]] = {"default": {}, "random": {"strategy": "random"}}
+    """Each arm's name and the settings in which it differs from the job. `null` removes an arm."""
+    measure: Measure = "macro_f1"
+    """The score whose learning curve decides the verdict."""
+    target: float | None = Field(None, gt=0, le=1)
+    """The score that labels are counted to. Unset, the best that random picks reach."""
+
+    @field_validator("arms", mode="before")
+    @classmethod
+    def _without_removed_arms(cls, arms: Any) -> Any:
+        if not isinstance(arms, dict):
+            return arms
+        return {checked_name(str(k), "arm"): v for k, v in arms.items() if v is not None}
+
+    @model_validator(mode="after")
+    def _check_arms(self) -> Self:
+        if not self.arms:
+            raise ValueError("there are no arms")
+        for arm in self.arms:
+            try:
+                self.plan(arm)
+            except ValidationError as error:
+                raise ValueError(explain(error, f"arms.{arm}")) from error
+        return self
+
+    def plan(self, arm: str) -> Plan:
+        shared = self.model_dump(include=set(Plan.model_fields))
+        return Plan.model_validate(merged(shared, self.arms[arm]))
+
+    def check(self, dataset: Dataset) -> None:
+        super().check(dataset)
+        for arm in self.arms:
+            self.plan(arm).check_size(self.size)
+        if reported_split(dataset) is None:
+            raise UserError(
+                f"{dataset.title} has no labelled validation or test images to score on."
+            )
+
+    def units(self) -> list[Unit]:
+        return [Unit(seed, arm) for seed in self.seed_numbers for arm in self.arms]
+
+    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker) -> Outcome:
+        plan, preprocessing = self.plan(unit.arm), self.preprocessing(dataset)
+        classes, scored = dataset.record.classes, held_out_rows(dataset)
+        pixels = torch.from_numpy(dataset.pixels(preprocessing)).to(worker.device)
+        model = build(plan.model, Shape.of(preprocessing, classes), unit.seed, worker.device)
+        loop = Loop(
+            plan, model, pixels, dataset.labelled("train"), WaferMap.of(dataset.table), unit.seed
+        )
+        history = simulate(loop, dataset.labels, scored, worker)
+
+        rounds = pd.DataFrame(history.rounds)
+        guesses = np.stack([guess.numpy() for guess in rounds.pop("guesses")])
+        scores = [held_out_scores(dataset, guess) for guess in guesses]
+        curve = pd.DataFrame(
+            {"split": split, "labels": done.labels, **values, "seconds": done.seconds}
+            for done, by_name in zip(rounds.itertuples(), scores, strict=True)
+            for split, values in by_name.items()
+        )
+        answers = {
+            "labels": rounds.labels.repeat(len(scored)),
+            "row": np.tile(scored, len(rounds)),
+            "guess": guesses.ravel(),
+        }
+        tables = {
+            "curves": curve,
+            "guesses": pd.DataFrame(answers),
+            "queries": pd.DataFrame(history.queries, columns=["round", "row", "outcome", "asked"]),
+        }
+        card = ModelCard(
+            model=plan.model, preprocessing=preprocessing, classes=classes, scores=scores[-1]
+        )
+        validation = scores[-1].get("validation", {}).get(self.measure)
+        return Outcome(tables, TrainedModel(model, card), validation)
+
+    def summarise(self, run: Run, dataset: Dataset) -> Report:
+        from defectfarm.reports.simulation import Simulation  # workers need no plotting
+
+        curves, queries = self.gather(run, "curves"), self.gather(run, "queries")
+        (run.folder / "curves.parquet").write_table(curves)
+        ids = dataset.table.id.to_numpy()[queries.row]
+        (run.folder / "queries.parquet").write_table(queries.assign(id=ids))
+        split = reported_split(dataset)
+        assert split is not None
+        guesses: dict[str, list[Guesses]] = {arm: [] for arm in self.arms}
+        for unit in self.units():
+            table = (run.unit_folder(unit.name) / "guesses.parquet").read_table()
+            labels = table.labels.unique()
+            answers = by_split(dataset, table.guess.to_numpy().reshape(len(labels), -1))
+            guesses[unit.arm].append(Guesses(labels, answers[split]))
+        plans = {arm: self.plan(arm) for arm in self.arms}
+        results = Simulation(
+            dataset, split, self.measure, plans, curves[curves.split == split], guesses, queries
+        )
+        return results.report(self.target, dataset.pixels(self.preprocessing(dataset)))

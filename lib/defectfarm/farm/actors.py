@@ -1,0 +1,56 @@
+"""Runs units on a pool of actors, each of which keeps its imports and its view of the pixels."""
+
+from typing import Any
+
+import ray
+
+from defectfarm.errors import UserError
+from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.job import Unit
+from defectfarm.farm.resources import Allocation
+
+RETRIES = 3
+
+
+class UnitRunner:
+    def __init__(self, work: Assignment, allocation: Allocation) -> None:
+        self._work, self._device = work, allocation.device()
+
+    def ready(self) -> None:
+        """Answers once the actor has a place on a node."""
+
+    def run(self, unit: Unit) -> None:
+        self._work.execute(unit, self._device)
+
+
+def run_on_actors(work: Assignment, allocation: Allocation) -> None:
+    runner = ray.remote(UnitRunner).options(
+        num_cpus=allocation.cpus,
+        num_gpus=allocation.gpus,
+        max_restarts=-1,
+        max_task_retries=RETRIES,
+    )
+    actors: list[Any] = [runner.remote(work, allocation) for _ in range(allocation.teams)]
+    waiting = work.unfinished()
+    # Only an actor that has started is given a unit, so a node that never comes holds none up.
+    starting = {actor.ready.remote(): actor for actor in actors}
+    working: dict[Any, Any] = {}
+    try:
+        while waiting or working:
+            [done], _ = ray.wait([*working, *starting])
+            actor = working.pop(done, None) or starting.pop(done)
+            ray.get(done)
+            if waiting:
+                working[actor.run.remote(waiting.pop(0))] = actor
+            else:
+                ray.kill(actor)  # a restarting actor may need its place
+            if not waiting:
+                while starting:
+                    ray.kill(starting.popitem()[1])
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+        raise UserError(f"A worker died {RETRIES + 1} times on the same unit. {error}") from error
+    finally:
+        for actor in actors:
+            ray.kill(actor)

@@ -1,0 +1,101 @@
+"""Joins the cluster that `RAY_ADDRESS` names, or starts a private Ray that stays on loopback."""
+
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+
+from defectfarm.errors import UserError
+
+_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",  # not an address, so no socket opens
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address 127.0.0.1, on Linux too
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Pixels are shared through the node's cache, so little passes through the object store.
+_OBJECT_STORE_BYTES = 512 * 2**20
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Inside a session that is already open, it does nothing."""
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    if ray.is_initialized():
+        yield
+    elif address == "local":
+        with private_ray():
+            yield
+    elif address.startswith(("http://", "https://", "ray://")):
+        raise UserError(
+            f"RAY_ADDRESS is {address}, a remote cluster. Send the command there with "
+            "`ray job submit`, or set RAY_ADDRESS=local to run it here."
+        )
+    else:
+        with _connected(address=address):
+            yield
+
+
+@contextmanager
+def private_ray(jobs_port: int | None = None, **options: Any) -> Iterator[None]:
+    """With `jobs_port`, it takes `ray job submit` there."""
+    if jobs_port:
+        options |= {"include_dashboard": True, "dashboard_port": jobs_port}
+    with ExitStack() as stack:
+        stack.enter_context(loopback_only())
+        logs = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
+        defaults = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
+        options = defaults | {"_temp_dir": stack.enter_context(logs)} | options
+        stack.enter_context(_connected(address="local", **options))
+        yield
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """A head that starts in this block listens on loopback and makes no outbound call."""
+    start_dashboard = Node.start_api_server
+
+    def start_quiet_dashboard(node: Node, **options: Any) -> None:
+        # It asks the cloud metadata addresses where it runs, unless its home has this file.
+        if options["include_dashboard"] is False:
+            return
+        token = os.environ.get("RAY_AUTH_TOKEN_PATH", str(Path.home() / ".ray" / "auth_token"))
+        home = Path(node.get_session_dir_path())
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        with patch.dict(os.environ, HOME=str(home), RAY_AUTH_TOKEN_PATH=token):
+            start_dashboard(node, **options)
+
+    # A submitted `python` is then the one that has defectfarm.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    with (
+        patch.dict(os.environ, _PRIVATE, PATH=path),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(Node, "start_api_server", start_quiet_dashboard),
+    ):
+        yield
+
+
+@contextmanager
+def _connected(**options: Any) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            ray.init(**_QUIET, **options)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+        raise UserError(f"Cannot join Ray at {options['address']}: {error}") from error
+    # Ray would print its notices on standard output, which belongs to the command's result.
+    with patch("ray._private.worker._worker_logs_enabled", False):
+        try:
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,65 @@
+"""Runs units on Ray Train, each data-parallel over a team of workers."""
+
+import logging
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import ray.train
+import torch
+from ray.train.torch import TorchTrainer, get_device
+
+from defectfarm.errors import UserError
+from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.job import Unit
+from defectfarm.farm.actors import RETRIES
+from defectfarm.farm.resources import Allocation
+
+
+def run_on_train(work: Assignment, allocation: Allocation) -> None:
+    logging.getLogger("ray.train").setLevel(logging.CRITICAL)
+    units = work.unfinished()
+    shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
+    threads = ThreadPoolExecutor(allocation.teams)
+    try:
+        list(threads.map(lambda share: _fit(work, share, allocation), shares))
+    finally:
+        threads.shutdown(wait=False)
+    (work.run.folder / "ray-train").delete()
+
+
+def _fit(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
+    """Retries here and not in Ray Train, which would also retry what the user has to put right."""
+    storage = work.run.folder / "ray-train"
+    resources: dict[str, float] = {"CPU": allocation.cpus, "GPU": allocation.gpus}
+    for attempts_left in range(RETRIES, -1, -1):
+        trainer = TorchTrainer(
+            _train_loop,
+            train_loop_config={"work": work, "units": units, "allocation": allocation},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=allocation.team,
+                use_gpu=allocation.gpus > 0,
+                resources_per_worker={name: n for name, n in resources.items() if n},
+            ),
+            run_config=ray.train.RunConfig(
+                name=secrets.token_hex(4),
+                storage_path=storage.path,
+                storage_filesystem=storage.filesystem,
+            ),
+        )
+        try:
+            trainer.fit()
+            return
+        except ray.train.TrainingFailedError as error:
+            for failure in getattr(error, "worker_failures", {}).values():
+                if isinstance(failure, UserError):
+                    raise failure from None
+            if not attempts_left:
+                raise
+
+
+def _train_loop(config: dict[str, Any]) -> None:
+    context = ray.train.get_context()
+    device = get_device() if config["allocation"].gpus else torch.device("cpu")
+    for unit in config["units"]:
+        config["work"].execute(unit, device, context.get_world_rank(), context.get_world_size())

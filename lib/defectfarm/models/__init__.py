@@ -1,0 +1,1 @@
+"""Networks, classical baselines and the training loop."""

@@ -1,0 +1,135 @@
+"""The one interface of every model: 8-bit crops in, a score for each class out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from defectfarm.data.datasets import Rows
+from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.evaluation.metrics import Floats, Labels
+from defectfarm.models.worker import Precision, State, Worker, mixed_precision
+from defectfarm.settings import Settings
+
+_NEVER = -1e4
+_PIXELS_A_BATCH = 2**18
+
+
+class Training(Settings):
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the labelled images, in each round when simulating. Unset, the model decides."""
+    batch_size: int | None = Field(None, ge=2)
+    """Images a step, over all workers. Unset, 32 or 16 a worker, whichever is more."""
+    learning_rate: float | None = Field(None, gt=0)
+    """Unset, the model decides."""
+    weight_decay: float | None = Field(None, ge=0)
+    """Unset, the model decides."""
+    turns: bool = True
+    """Whether augmentation flips and turns images. Turn off if direction tells classes apart."""
+    class_weights: bool = True
+    """Whether rare classes count for more in the loss."""
+    svm_c: float = Field(100, gt=0)
+    """The SVM's penalty for errors."""
+    precision: Precision = "auto"
+    """`auto` trains in bfloat16 on hardware that has it."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    channels: int
+    size: int
+    classes: int
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing, classes: list[str]) -> "Shape":
+        return cls(preprocessing.channels, preprocessing.size, len(classes))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One call of `fit`."""
+
+    pixels: Tensor
+    """Every crop of the data set, on the worker's device. Only `rows` are read."""
+    rows: Rows
+    labels: Labels
+    """One for each of `rows`."""
+    training: Training = Training()
+    seed: int = 0
+    round: int | None = None
+    """Which round of active learning this is. None when the model is trained once."""
+    on_progress: Callable[[int, int], None] = lambda done, total: None
+    """Called with the steps so far, at points from which `training_state` can resume."""
+
+    def class_weights(self, classes: int) -> Tensor:
+        """Inverse frequency, and zero for a class without labels."""
+        counts = torch.bincount(torch.from_numpy(self.labels), minlength=classes).float()
+        weights = counts.sum() / counts.count_nonzero() / counts
+        return (weights if self.training.class_weights else torch.ones(classes)).where(
+            counts > 0, 0
+        )
+
+
+class Classifier(nn.Module):
+    """A model defines `logits` and `learn`."""
+
+    smallest_size = 1
+    data_parallel = False
+    seen: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.register_buffer("seen", torch.zeros(shape.classes, dtype=torch.bool))
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Of images × channels × height × width, from 0 to 1."""
+        raise NotImplementedError
+
+    def learn(self, lesson: Lesson, worker: Worker) -> None:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> Tensor:
+        """A class that was never labelled is never the answer."""
+        return self.logits(images).float().masked_fill(~self.seen, _NEVER)
+
+    def fit(self, lesson: Lesson, worker: Worker) -> None:
+        self.seen.copy_(lesson.class_weights(self.shape.classes) > 0)
+        self.learn(lesson, worker)
+
+    @torch.no_grad()
+    def predict(self, pixels: Tensor, rows: Rows, precision: Precision = "float32") -> Floats:
+        """Logits for `rows`. Scores are taken in float32, as the served model computes them."""
+        self.eval()
+        if not len(rows):
+            return np.empty((0, self.shape.classes), np.float32)
+        # Small batches stay in a CPU's cache.
+        batch = max(8, _PIXELS_A_BATCH // self.shape.size**2) * (16 if pixels.is_cuda else 1)
+        parts = torch.from_numpy(rows).to(pixels.device).split(batch)
+        with mixed_precision(pixels.device, precision):
+            return torch.cat([self(as_images(pixels[part])) for part in parts]).cpu().numpy()
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        for name, buffer in self.named_buffers():
+            if name in weights:  # such as support vectors, whose number is learnt
+                buffer.resize_(weights[name].shape)
+        self.load_state_dict(weights)
+
+    def training_state(self) -> State:
+        return {"weights": self.state_dict()}
+
+    def load_training_state(self, state: State) -> None:
+        self.load_weights(state["weights"])
+
+
+def as_images(pixels: Tensor) -> Tensor:
+    """Channels stay last in memory, which convolutions prefer."""
+    return pixels.permute(0, 3, 1, 2).float() / 255
+
+
+def flattened(images: Tensor) -> Tensor:
+    """One row of pixels an image, centred on grey."""
+    return images.permute(0, 2, 3, 1).flatten(1) - 0.5

@@ -1,0 +1,44 @@
+"""The SqueezeNet of Koutroulis et al. (2020), about 1 MB at 90 px.
+
+Max pooling commutes with ReLU and with concatenation, so it goes first here: the result is
+the same and a quarter of the values pass through them.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d
+
+from defectfarm.models.classifier import Shape
+from defectfarm.models.network import Network
+
+
+class PooledFire(nn.Module):
+    def __init__(self, inputs: int, squeeze: int, expand: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Conv2d(inputs, squeeze, 1)
+        self.expand1 = nn.Conv2d(squeeze, expand, 1)
+        self.expand3 = nn.Conv2d(squeeze, expand, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.squeeze(x).relu_()
+        halves = max_pool2d(self.expand1(x), 2), max_pool2d(self.expand3(x), 2)
+        return torch.cat(halves, 1).relu_()
+
+
+class SqueezeNet(Network):
+    smallest_size = 8
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.body = nn.Sequential(
+            nn.BatchNorm2d(shape.channels),
+            nn.Conv2d(shape.channels, 32, 3, padding=1),
+            nn.MaxPool2d(2),
+            nn.ReLU(inplace=True),
+            PooledFire(32, 16, 64),
+            PooledFire(128, 32, 128),
+        )
+        self.head = nn.Linear(256 * (shape.size // 8) ** 2, shape.classes)
+
+    def logits(self, images: Tensor) -> Tensor:
+        return torch.as_tensor(self.head(self.body(images).permute(0, 2, 3, 1).flatten(1)))

@@ -1,0 +1,1 @@
+"""Model bundles, ONNX export, promotion and the one predictor."""

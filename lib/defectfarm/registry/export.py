@@ -1,0 +1,39 @@
+"""Exports a classifier to ONNX: 8-bit crops in, logits out."""
+
+import logging
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from defectfarm.models.classifier import Classifier, as_images
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return torch.as_tensor(self.classifier(as_images(pixels)))
+
+
+def to_onnx(classifier: Classifier) -> bytes:
+    shape = classifier.shape
+    example = torch.zeros(2, shape.size, shape.size, shape.channels, dtype=torch.uint8)
+    for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(chatty).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _FromPixels(classifier).eval(),
+            (example,),
+            input_names=["pixels"],
+            output_names=["logits"],
+            dynamic_shapes=({0: "images"},),
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        node.ClearField("metadata_props")  # stack traces, with this machine's paths
+    return bytes(model.SerializeToString())

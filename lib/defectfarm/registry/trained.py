@@ -1,0 +1,35 @@
+"""A trained model with its card, as a run's unit or a bundle stores it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import safetensors.torch
+
+from defectfarm.models.catalogue import build
+from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.registry.bundles import ModelCard
+from defectfarm.workspace.storage import Location
+
+WEIGHTS = "model.safetensors"
+CARD = "model.json"
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    classifier: Classifier
+    card: ModelCard
+
+    def weights(self) -> bytes:
+        state = self.classifier.state_dict()
+        return safetensors.torch.save({name: t.cpu().contiguous() for name, t in state.items()})
+
+    def save(self, folder: Location) -> None:
+        (folder / WEIGHTS).write_bytes(self.weights())
+        self.card.save(folder / CARD)
+
+    @classmethod
+    def load(cls, folder: Location, card: ModelCard | None = None) -> Self:
+        card = card or ModelCard.load(folder / CARD)
+        classifier = build(card.model, Shape.of(card.preprocessing, card.classes))
+        classifier.load_weights(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
+        return cls(classifier.eval(), card)

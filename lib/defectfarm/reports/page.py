@@ -1,0 +1,96 @@
+"""A report is a verdict and some sections. It renders as one HTML file that fetches nothing."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+from defectfarm.data import images
+from defectfarm.evaluation.intervals import Interval
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    shade: float = 0
+    """From 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Cell]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    address: str
+    """A data: address."""
+    caption: str
+
+    @classmethod
+    def of(cls, content: bytes, kind: str, caption: str) -> "Picture":
+        return cls(f"data:image/{kind};base64,{base64.b64encode(content).decode()}", caption)
+
+    @classmethod
+    def of_pixels(cls, pixels: images.Frame, caption: str) -> "Picture":
+        return cls.of(images.encode(pixels), "png", caption)
+
+
+@dataclass(frozen=True)
+class Gallery:
+    pictures: Sequence[Picture]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[str | Table | Picture | Gallery]
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    verdict: list[str]
+    sections: list[Section]
+    metrics: dict[str, Any] = field(default_factory=dict)
+    """The headline figures, for programs."""
+
+    def html(self, facts: dict[str, str], job: str, synthetic: bool) -> str:
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+        )
+        page = templates.get_template("page.html")
+        return page.render(report=self, facts=facts, job=job, synthetic=synthetic)
+
+
+def percent(score: Interval | float) -> str:
+    if not isinstance(score, Interval):
+        return f"{score:.1%}"
+    spread = "" if score.high is None else f" ± {100 * (score.high - score.mean):.1f}"
+    return f"{score.mean:.1%}{spread}"
+
+
+def points(difference: Interval) -> str:
+    text = f"{100 * difference.mean:+.1f} points"
+    if difference.low is None or difference.high is None:
+        return text
+    return f"{text}, 95% interval {100 * difference.low:+.1f} to {100 * difference.high:+.1f}"
+
+
+def comparison(first: str, second: str, difference: Interval, measure: str) -> str:
+    """A verdict in one sentence. It names a winner only when the interval leaves out zero."""
+    if difference.low is None:
+        return f"One seed gives no verdict on {first} against {second}."
+    outcome = {
+        1: f"{first} beat {second}",
+        -1: f"{first} lost to {second}",
+        0: f"No difference shown between {first} and {second}",
+    }
+    return f"{outcome[difference.sign]} ({measure}: {points(difference)})."

@@ -1,0 +1,59 @@
+"""The base of everything that a job file can set."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+
+from defectfarm.errors import suggestion
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
+        return values
+
+
+def one_of(names: Collection[str], what: str) -> AfterValidator:
+    """For a field that names an entry of a catalogue."""
+
+    def check(name: str) -> str:
+        if name not in names:
+            raise ValueError(f"unknown {what} {name!r}. {suggestion(name, names)}")
+        return name
+
+    return AfterValidator(check)
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, section by section."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_sections = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_sections else value
+    return result
+
+
+def explain(error: ValidationError, section: str = "") -> str:
+    """One line that names each wrong field and its cause."""
+    causes: dict[str, list[str]] = {}
+    for fault in error.errors():
+        # Pydantic adds a step for each type that a union tried.
+        steps = [str(s) for s in fault["loc"] if re.fullmatch(r"(?!constrained-)[\w.-]+", str(s))]
+        key = ".".join(filter(None, [section, *steps]))
+        causes.setdefault(key, []).append(fault["msg"].removeprefix("Value error, "))
+    return "; ".join(
+        f"{key}: {', or '.join(texts)}".removeprefix(": ") for key, texts in causes.items()
+    )

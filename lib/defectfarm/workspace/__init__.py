@@ -1,0 +1,1 @@
+"""Storage, versioned records and run folders."""

@@ -1,0 +1,72 @@
+"""Arrays that are computed once on a node and mapped into each of its processes without a copy."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import DTypeLike, NDArray
+from platformdirs import user_cache_path
+
+from defectfarm import __version__
+from defectfarm.errors import UserError
+
+_DEFAULT_LIMIT_GB = 20
+
+
+def cached_array(
+    key: str, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[NDArray[Any]], None]
+) -> NDArray[Any]:
+    """The array named by `key`. The first process to ask fills it while the others wait."""
+    folder = Path(os.environ.get("DEFECTFARM_CACHE") or user_cache_path("defectfarm")).expanduser()
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    name = hashlib.sha256(f"{__version__} {key}".encode()).hexdigest()[:24]
+    path = folder / f"{name}.npy"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            _evict_oldest(folder)
+            _write(path, shape, dtype, fill)
+        path.touch()
+        # Copy-on-write, so that torch can wrap it and a stray write cannot reach the file.
+        array: NDArray[Any] = np.load(path, mmap_mode="c")
+    return array
+
+
+def _write(
+    path: Path, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[NDArray[Any]], None]
+) -> None:
+    draft = path.with_suffix(".draft")
+    try:
+        array = np.lib.format.open_memmap(draft, "w+", dtype, shape)
+        _reserve(draft)
+        fill(array)
+        array.flush()
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _reserve(path: Path) -> None:
+    """Writing through a map onto a full disk kills the process, so claim the space first."""
+    if hasattr(os, "posix_fallocate"):
+        try:
+            with path.open("r+b") as file:
+                os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+        except OSError as error:
+            raise UserError(
+                f"Cannot fill the cache in {path.parent}: {error.strerror}. "
+                "Set DEFECTFARM_CACHE to a folder with more room."
+            ) from error
+
+
+def _evict_oldest(folder: Path) -> None:
+    room = float(os.environ.get("DEFECTFARM_CACHE_GB", _DEFAULT_LIMIT_GB)) * 1e9
+    with suppress(FileNotFoundError):  # another process is evicting too
+        for path in sorted(folder.glob("*.npy"), key=lambda path: -path.stat().st_mtime):
+            room -= path.stat().st_size
+            if room < 0:
+                path.unlink()

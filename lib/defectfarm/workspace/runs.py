@@ -1,0 +1,97 @@
+"""Run folders. The records of finished units are the truth; all else is rebuilt from them."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from defectfarm.workspace.records import Record, now
+from defectfarm.workspace.storage import Location, entries, find_entry, home, unique_stamp
+
+HEARTBEAT = timedelta(seconds=5)
+
+Status = Literal["running", "finished", "failed", "interrupted"]
+
+
+class RunRecord(Record):
+    kind: str
+    job: dict[str, Any]
+    """The job with every default filled in."""
+    dataset: str
+    dataset_version: str
+    code: dict[str, str]
+    """Versions of defectfarm and of the libraries that decide its numbers."""
+
+
+class State(Record):
+    """Rewritten at every heartbeat while the run's driver lives."""
+
+    status: Status
+    error: str | None = None
+    metrics: dict[str, Any] = {}
+
+
+class UnitRecord(Record):
+    name: str
+    seconds: float
+    validation_score: float | None = None
+    """Higher is better. It decides which of a run's models is promoted."""
+    details: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+
+    @classmethod
+    def create(cls, record: RunRecord) -> "Run":
+        run = cls(home() / "runs" / f"{record.kind}-{unique_stamp()}")
+        run.set_state(State(status="running"))
+        record.save(run.folder / "run.json")
+        return run
+
+    @classmethod
+    def open(cls, name: str) -> "Run":
+        return cls(find_entry(home() / "runs", name, "run.json", "run"))
+
+    @classmethod
+    def all(cls) -> list["Run"]:
+        return [cls(folder) for folder in entries(home() / "runs", "run.json")]
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    def record(self) -> RunRecord:
+        return RunRecord.load(self.folder / "run.json")
+
+    def state(self) -> State:
+        state = State.load(self.folder / "state.json")
+        if state.status == "running" and now() - state.created > 6 * HEARTBEAT:
+            return state.model_copy(update={"status": "interrupted"})
+        return state
+
+    def set_state(self, state: State) -> None:
+        state.save(self.folder / "state.json")
+
+    def unit_folder(self, unit: str) -> Location:
+        return self.folder / "units" / unit
+
+    def finish_unit(self, record: UnitRecord) -> None:
+        record.save(self.unit_folder(record.name) / "unit.json")
+
+    def is_finished(self, unit: str) -> bool:
+        return (self.unit_folder(unit) / "unit.json").exists()
+
+    def finished_units(self) -> list[UnitRecord]:
+        folders = entries(self.folder / "units", "unit.json")
+        return [UnitRecord.load(folder / "unit.json") for folder in folders]
+
+    def overview(self) -> dict[str, Any]:
+        record = self.record().model_dump(mode="json", include={"kind", "dataset", "created"})
+        state = self.state().model_dump(include={"status", "error", "metrics"})
+        return {"run": self.id, "path": str(self.folder), **record, **state}
+
+    def describe(self) -> dict[str, Any]:
+        shown = {"name", "seconds", "validation_score"}
+        units = [unit.model_dump(include=shown) for unit in self.finished_units()]
+        return self.overview() | self.record().model_dump(mode="json") | {"units": units}

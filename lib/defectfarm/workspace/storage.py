@@ -1,0 +1,153 @@
+"""Paths in the workspace, which is a folder or a URI that `pyarrow.fs` can open."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pyarrow import BufferReader, fs
+
+from defectfarm.errors import NotFoundError, UserError, suggestion
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+@cache
+def _open_root(root: str) -> tuple[fs.FileSystem, str]:
+    if "://" not in root:
+        return fs.LocalFileSystem(), root
+    filesystem, path = fs.FileSystem.from_uri(root)
+    return filesystem, path
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder under a workspace's root. It holds only text, so workers can be sent it."""
+
+    root: str
+    parts: tuple[str, ...] = ()
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.root, (*self.parts, name))
+
+    def __str__(self) -> str:
+        return "/".join((self.root, *self.parts))
+
+    @property
+    def name(self) -> str:
+        return self.parts[-1]
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _open_root(self.root)[0]
+
+    @property
+    def path(self) -> str:
+        return "/".join((_open_root(self.root)[1], *self.parts))
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+
+    def children(self) -> list["Location"]:
+        """What the folder holds, in order of name, without files that are still being written."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        names = sorted(info.base_name for info in found)
+        return [self / name for name in names if not name.startswith(".")]
+
+    def read_bytes(self) -> bytes:
+        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+            return bytes(stream.read())
+
+    def write_bytes(self, content: bytes) -> None:
+        """Readers see the whole file or none of it."""
+        with self._naming_failure():
+            if not isinstance(self.filesystem, fs.LocalFileSystem):
+                with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                    stream.write(content)
+                return
+            path = Path(self.path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+            try:
+                draft.write_bytes(content)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def read_table(self) -> "pd.DataFrame":
+        import pandas as pd  # slow to import, and listing runs does not need it
+
+        return pd.read_parquet(BufferReader(self.read_bytes()))
+
+    def write_table(self, table: "pd.DataFrame") -> None:
+        self.write_bytes(table.to_parquet(index=False))
+
+    def delete(self) -> None:
+        with self._naming_failure(), suppress(FileNotFoundError):
+            if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
+                self.filesystem.delete_dir(self.path)
+            else:
+                self.filesystem.delete_file(self.path)
+
+    @contextmanager
+    def _naming_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(f"Cannot write {self}: {error.strerror or error}.") from error
+
+
+def home() -> Location:
+    """The workspace that `DEFECTFARM_HOME` names."""
+    root = os.environ.get("DEFECTFARM_HOME") or "~/defectfarm-workspace"
+    if "://" in root:
+        return Location(root.rstrip("/"))
+    path = Path(root).expanduser()
+    if not path.is_absolute() and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        raise UserError(
+            f"DEFECTFARM_HOME is the relative path {root!r}, which would vanish with this job's "
+            "upload. Use an absolute path or an s3:// address."
+        )
+    return Location(str(path.resolve()))
+
+
+def checked_name(name: str, what: str) -> str:
+    """Names become folders and parts of addresses, so they may not lead anywhere else."""
+    if not _NAME.fullmatch(name):
+        raise UserError(
+            f"{name!r} cannot name a {what}: use up to 100 letters, digits, '.', '_' or '-', "
+            "starting with a letter or digit."
+        )
+    return name
+
+
+def entries(folder: Location, index: str) -> list[Location]:
+    """The folder's complete entries: those whose index, written last, is there."""
+    return [
+        entry
+        for entry in folder.children()
+        if entry.filesystem.get_file_info(entry.path).type == fs.FileType.Directory
+        and (entry / index).exists()
+    ]
+
+
+def find_entry(folder: Location, name: str, index: str, what: str) -> Location:
+    entry = folder / checked_name(name, what)
+    if not (entry / index).exists():
+        known = [other.name for other in entries(folder, index)]
+        raise NotFoundError(f"There is no {what} named {name!r}. {suggestion(name, known)}")
+    return entry
+
+
+def unique_stamp() -> str:
+    """A name that sorts by time and that two writers never share, since storage has no locks."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"

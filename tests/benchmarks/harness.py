@@ -1,0 +1,55 @@
+"""What the benchmarks share: the real data sets, a cold workspace, and timed commands."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+ROOT = Path(__file__).parents[2]
+YARDSTICKS = Path(__file__).parent / "yardsticks"
+PAPER_CROPS = {"deeppcb": 90, "wafer-optical": 180}
+
+
+@contextmanager
+def cold_workspace():
+    """Nothing imported and nothing cached."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, DEFECTFARM_HOME=folder, DEFECTFARM_CACHE=f"{folder}/cache"),
+    ):
+        yield Path(folder)
+
+
+def defectfarm(*arguments, cores=None):
+    """Runs a command as a user would, on `cores` if given, and returns its JSON."""
+    pinned = ["taskset", "-c", cores] if cores else []
+    command = [*pinned, sys.executable, "-m", "defectfarm", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def timed(function, *arguments, **options):
+    began = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - began, result
+
+
+def show(**figures):
+    """One JSON line."""
+    rounded = json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 4))
+    print(json.dumps(rounded), flush=True)
+
+
+def memory_of_children():
+    """Bytes over all descendants. A shared page counts once."""
+    import psutil
+
+    total = 0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += child.memory_full_info().pss
+    return total
