@@ -54,6 +54,9 @@ def private_ray(jobs_port: int | None = None, **options: Any) -> Iterator[None]:
         options |= {"include_dashboard": True, "dashboard_port": jobs_port}
     with ExitStack() as stack:
         stack.enter_context(loopback_only())
+        # Nothing autoscales here and no log is streamed, so two processes are spared.
+        for idle in ("start_monitor", "start_log_monitor"):
+            stack.enter_context(patch.object(Node, idle))
         logs = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
         defaults = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
         options = defaults | {"_temp_dir": stack.enter_context(logs)} | options

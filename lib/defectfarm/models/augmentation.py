@@ -32,11 +32,10 @@ def warp(images: Tensor, draws: Tensor, turns: bool = True) -> Tensor:
     scale = ((2 * zoom - 1) * _ZOOM).exp()
     cos, sin = angle.cos() * scale, angle.sin() * scale
     x, y = (2 * shift_x - 1) * _SHIFT, (2 * shift_y - 1) * _SHIFT
-    matrices = torch.stack([cos * mirror, -sin, x, sin * mirror, cos, y], 1).view(-1, 2, 3)
+    matrices = torch.stack([cos * mirror, -sin, x, sin * mirror, cos, y], 1).view(-1, 2, 3, 1, 1)
     # `affine_grid` does the same several times slower on a CPU.
     size = images.shape[-1]
     line = (torch.arange(size, device=images.device) + 0.5) * (2 / size) - 1
-    across = line.repeat(size)
-    points = torch.stack([across, line.repeat_interleave(size), torch.ones_like(across)])
-    grid = (matrices @ points).view(-1, 2, size, size).permute(0, 2, 3, 1)
+    across, down, offset = matrices.unbind(2)
+    grid = (across * line + (down * line[:, None] + offset)).permute(0, 2, 3, 1)
     return grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -26,11 +26,13 @@ class Compact(Network):
     smallest_size = 16
     mean: Tensor
     deviation: Tensor
+    pools: Tensor
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.register_buffer("mean", torch.zeros(shape.channels, 1, 1))
         self.register_buffer("deviation", torch.zeros(()))
+        self.register_buffer("pools", _centre_and_whole(shape.size // 8))
         self.body = nn.Sequential()
         inputs = shape.channels
         for width, stride in _WIDTHS_AND_STRIDES:
@@ -41,13 +43,11 @@ class Compact(Network):
         self.head = nn.Linear(2 * inputs, shape.classes)
 
     def logits(self, images: Tensor) -> Tensor:
-        features = self.body((images - self.mean) / self.deviation).float()
-        # The defect is at the centre of its crop, and the mean adds its surroundings.
-        side = self.shape.size // 8
-        middle = slice((side - 1) // 2, side // 2 + 1)
-        pooled = features[:, :, middle, middle].mean((2, 3)), features.mean((2, 3))
+        features = self.body((images - self.mean) / self.deviation)
         with torch.autocast(images.device.type, enabled=False):
-            return torch.as_tensor(self.head(torch.cat(pooled, 1)))
+            # Pooling as a product keeps the gradient's channels last, which is faster.
+            pooled = self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float()
+            return torch.as_tensor(self.head(pooled.flatten(1)))
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
         if not self.deviation:  # set once, since later rounds build on the same weights
@@ -56,3 +56,10 @@ class Compact(Network):
             self.mean.copy_(sample.mean((0, 2, 3))[:, None, None])
             self.deviation.copy_((sample - self.mean).std().clamp(0.01))
         super().learn(lesson, worker)
+
+
+def _centre_and_whole(side: int) -> Tensor:
+    """Weights of two means: the defect is at the centre, and the whole adds its surroundings."""
+    middle = ((torch.arange(side) - (side - 1) / 2).abs() < 1).float()
+    pools = torch.stack([middle.outer(middle).flatten(), torch.ones(side**2)])
+    return pools / pools.sum(1, keepdim=True)
