@@ -1,5 +1,6 @@
 """The command line."""
 
+import io
 import sys
 
 from defectfarm.cli.commands import app
@@ -7,6 +8,8 @@ from defectfarm.errors import UserError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal cannot show
     try:
         app(prog_name="defectfarm")
     except UserError as error:

@@ -1,16 +1,21 @@
 """Runs one unit of work and stores what it found. Every executor comes through here."""
 
+import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
 
+import defectfarm
 from defectfarm.data.datasets import Dataset
 from defectfarm.experiments.job import Job, Unit
+from defectfarm.experiments.loading import to_yaml
 from defectfarm.models.worker import Worker
-from defectfarm.workspace.runs import Run, UnitRecord
+from defectfarm.workspace.runs import Run, RunRecord, UnitRecord
 from defectfarm.workspace.storage import Location
 
 _SECONDS_BETWEEN_PROGRESS = 2
@@ -23,6 +28,20 @@ class Assignment:
     run: Run
     job: Job
     dataset: Dataset
+
+    @classmethod
+    def create(cls, job: Job, dataset: Dataset) -> "Assignment":
+        resolved = {"kind": job.kind} | job.model_dump(mode="json")
+        record = RunRecord(
+            kind=job.kind,
+            job=resolved,
+            dataset=job.dataset,
+            dataset_version=dataset.record.version,
+            code=_code_versions(),
+        )
+        run = Run.create(record)
+        (run.folder / "job.yaml").write_bytes(to_yaml(resolved))
+        return cls(run, job, dataset)
 
     def unfinished(self) -> list[Unit]:
         return [unit for unit in self.job.units() if not self.run.is_finished(unit.name)]
@@ -69,3 +88,11 @@ def _progress_writer(location: Location) -> Callable[[str], None]:
             written = time.monotonic()
 
     return write
+
+
+def _code_versions() -> dict[str, str]:
+    """A submitted job has no git history, so the source is named by its hash."""
+    sources = sorted(Path(defectfarm.__file__).parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    libraries = {name: version(name) for name in ("torch", "ray", "scikit-learn", "numpy")}
+    return {"defectfarm": f"{defectfarm.__version__}+{digest}", **libraries}

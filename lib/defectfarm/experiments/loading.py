@@ -70,9 +70,11 @@ def _parse(text: str | bytes, where: str) -> Any:
 def _with_nulls(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _with_nulls(item) for key, item in value.items()}
-    return None if value in ("null", "~") else value
+    return None if value in ("null", "~", "") else value
 
 
 def to_yaml(values: Mapping[str, Any]) -> bytes:
-    YAML().dump(values, file := io.BytesIO())
+    writer = YAML(typ="safe", pure=True)
+    writer.default_flow_style = writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(values, file := io.BytesIO())
     return file.getvalue()

@@ -1,22 +1,16 @@
 """Takes a job from its checks to its report."""
 
-import hashlib
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-import defectfarm
-from defectfarm.data.datasets import Dataset
 from defectfarm.data.generated import open_or_generate
 from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.job import Job
-from defectfarm.experiments.loading import to_yaml
 from defectfarm.experiments.summary import write_report
 from defectfarm.farm.actors import run_on_actors
 from defectfarm.farm.monitor import monitored, say
 from defectfarm.farm.resources import Allocation, allocate, autoscaler_nodes, present_nodes
 from defectfarm.farm.startup import ray_session
-from defectfarm.workspace.runs import Run, RunRecord, State
+from defectfarm.workspace.runs import State
 
 
 def run_job(job: Job) -> dict[str, Any]:
@@ -25,7 +19,7 @@ def run_job(job: Job) -> dict[str, Any]:
     units = len(job.units())
     with ray_session():
         allocation = allocate(job, units, present_nodes(), autoscaler_nodes())
-        work = Assignment(_create_run(job, dataset), job, dataset)
+        work = Assignment.create(job, dataset)
         say(f"Run {work.run.id} on {dataset.title}: {allocation}.")
         if allocation.waits_for_nodes:
             say("The cluster has too few nodes for that now. Waiting for its autoscaler.")
@@ -55,25 +49,3 @@ def _execute(work: Assignment, allocation: Allocation) -> None:
         run_on_train(work, allocation)
     else:
         run_on_actors(work, allocation)
-
-
-def _create_run(job: Job, dataset: Dataset) -> Run:
-    resolved = job.model_dump(mode="json")
-    record = RunRecord(
-        kind=job.kind,
-        job=resolved,
-        dataset=job.dataset,
-        dataset_version=dataset.record.version,
-        code=_code_versions(),
-    )
-    run = Run.create(record)
-    (run.folder / "job.yaml").write_bytes(to_yaml(resolved))
-    return run
-
-
-def _code_versions() -> dict[str, str]:
-    """A submitted job has no git history, so the source is named by its hash."""
-    sources = sorted(Path(defectfarm.__file__).parent.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    libraries = {name: version(name) for name in ("torch", "ray", "scikit-learn", "numpy")}
-    return {"defectfarm": f"{defectfarm.__version__}+{digest}", **libraries}

@@ -67,7 +67,11 @@ def private_ray(jobs_port: int | None = None, **options: Any) -> Iterator[None]:
 @contextmanager
 def loopback_only() -> Iterator[None]:
     """A head that starts in this block listens on loopback and makes no outbound call."""
-    start_dashboard = Node.start_api_server
+    start_dashboard, start_raylet = Node.start_api_server, Node.start_raylet
+
+    def start_raylet_on_free_ports(node: Node, *arguments: Any, **options: Any) -> None:
+        node._ray_params.dashboard_agent_listen_port = 0  # a fixed one would collide
+        start_raylet(node, *arguments, **options)
 
     def start_quiet_dashboard(node: Node, **options: Any) -> None:
         # It asks the cloud metadata addresses where it runs, unless its home has this file.
@@ -84,6 +88,7 @@ def loopback_only() -> Iterator[None]:
     with (
         patch.dict(os.environ, _PRIVATE, PATH=path),
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(Node, "start_raylet", start_raylet_on_free_ports),
         patch.object(Node, "start_api_server", start_quiet_dashboard),
     ):
         yield

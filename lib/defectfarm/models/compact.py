@@ -45,7 +45,7 @@ class Compact(Network):
     def logits(self, images: Tensor) -> Tensor:
         features = self.body((images - self.mean) / self.deviation)
         with torch.autocast(images.device.type, enabled=False):
-            # Pooling as a product keeps the gradient's channels last, which is faster.
+            # Pooling as a product keeps the gradient's channels last.
             pooled = self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float()
             return torch.as_tensor(self.head(pooled.flatten(1)))
 

@@ -1,0 +1,84 @@
+"""`ray job submit` against a real head, from an environment that has only ray[default]."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import ROOT
+
+CLIENT = ROOT / ".venv/client/bin"
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("head")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    environment = os.environ | {
+        "DEFECTFARM_HOME": str(folder / "workspace"),
+        "CONNECTIONS_LOG": str(folder / "connections"),
+        "PYTHONPATH": str(Path(__file__).parent / "guard"),
+    }
+    line = [sys.executable, ROOT / "cluster/local_head.py", "--port", str(port)]
+    with subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip().partition("=")[2], folder
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def submit(head, *arguments):
+    options = ["--working-dir", ".", "--runtime-env", "jobs/runtime-env.yaml"]
+    line = [
+        CLIENT / "ray",
+        "job",
+        "submit",
+        *options,
+        "--",
+        "python",
+        "-m",
+        "defectfarm",
+        *arguments,
+    ]
+    environment = os.environ | {"RAY_API_SERVER_ADDRESS": head[0], "PYTHONPATH": ""}
+    return subprocess.run(
+        line, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
+    )
+
+
+def test_the_client_has_neither_defectfarm_nor_torch():
+    for package in ("defectfarm", "torch"):
+        check = subprocess.run([CLIENT / "python", "-Ic", f"import {package}"], capture_output=True)
+        assert b"ModuleNotFoundError" in check.stderr, "`make test` builds the client"
+
+
+def test_import_run_and_fetch_the_report(head, manifest):
+    assert "dataset: lot (synthetic)" in submit(head, "import", manifest, "--name", "lot").stdout
+    job = submit(
+        head, "run", "jobs/simulate.yaml", "dataset=lot", "size=16", "budget=100", "seeds=2"
+    )
+    assert job.returncode == 0, job.stdout
+    assert re.search(r"\[0:\d\d\] \d of 4 done", job.stdout)
+    run = re.search(r"^run: (\S+)", job.stdout, re.M)[1]
+    log = submit(head, "report", run, "--out", "-").stdout
+    fetched = re.search(r"<!doctype html>.*</html>", log, re.S)[0]
+    stored = (head[1] / "workspace/runs" / run / "report.html").read_text()
+    assert fetched == stored.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def test_a_failed_job_exits_non_zero_with_one_message(head):
+    job = submit(head, "run", "jobs/train.yaml", "dataset=nowhere")
+    assert job.returncode != 0
+    assert "Error: There is no data set named 'nowhere'" in job.stdout
+    assert "Traceback" not in job.stdout
+
+
+def test_the_head_and_its_jobs_connect_only_to_loopback(head):
+    hosts = set((head[1] / "connections").read_text().split())
+    assert {"127.0.0.1"} <= hosts <= {"127.0.0.1", "::1", "localhost"}

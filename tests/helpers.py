@@ -1,0 +1,59 @@
+"""Small builders that many tests share."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from defectfarm.data.datasets import Dataset
+from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.loading import load_job
+from defectfarm.experiments.summary import write_report
+from defectfarm.workspace.runs import State
+
+ROOT = Path(__file__).parents[1]
+QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "size": 32, "epochs": 2}
+QUICK_SIMULATION = QUICK_TRAINING | {"kind": "simulate", "budget": 100, "seeds": 2}
+
+
+def assignment(values):
+    job = load_job(values)
+    dataset = Dataset.open(job.dataset)
+    job.check(dataset)
+    return Assignment.create(job, dataset)
+
+
+def finish_inline(work):
+    for unit in work.unfinished():
+        work.execute(unit, torch.device("cpu"))
+    work.run.set_state(State(status="finished", metrics=write_report(work).metrics))
+    return work.run
+
+
+def run_inline(values):
+    """A whole run in this process, without Ray."""
+    return finish_inline(assignment(values))
+
+
+def command(*arguments, **options):
+    line = [sys.executable, "-m", "defectfarm", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=600, **options)
+
+
+def write_image(path, seed=0, shape=(24, 24)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(256, size=shape, dtype=np.uint8)
+    Image.fromarray(pixels).save(path)
+    return pixels
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return found
