@@ -8,8 +8,11 @@ from hypothesis import HealthCheck, settings
 
 from defectfarm import api
 from defectfarm.data.datasets import Dataset
-from defectfarm.data.generated import generate
+from defectfarm.data.generated import generate, write_samples
+from defectfarm.data.generated.epoxy import drops
+from defectfarm.synthesis.losses import perceptual_on
 from tests.helpers import QUICK_TRAINING, run_inline
+from tests.untrained_weights import write_untrained_weights
 
 settings.register_profile(
     "quick",
@@ -53,6 +56,29 @@ def manifest(tmp_path_factory):
 def wafers(manifest, shared_workspace):
     api.import_dataset(manifest, name="wafers")
     return Dataset.open("wafers")
+
+
+@pytest.fixture(scope="session")
+def epoxy(tmp_path_factory, shared_workspace):
+    """Split as 21 + 12 to train, 7 + 3 to validate and 7 + 3 to test: backbones are slow."""
+    good = (sample for sample in drops(40) if sample[1]["label"] == "good")
+    defects = (sample for sample in drops(8 * 18, seed=1) if sample[1]["label"] != "good")
+    manifest = write_samples([*good, *defects], tmp_path_factory.mktemp("epoxy"))
+    api.import_dataset(manifest, name="epoxy")
+    return Dataset.open("epoxy")
+
+
+@pytest.fixture(scope="session")
+def untrained_weights_folder(tmp_path_factory):
+    return write_untrained_weights(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def untrained_weights(untrained_weights_folder, monkeypatch):
+    """The real architectures with random weights, loaded as a fab with no network loads its own."""
+    monkeypatch.setenv("DEFECTFARM_WEIGHTS", str(untrained_weights_folder))
+    yield
+    perceptual_on.cache_clear()
 
 
 @pytest.fixture(scope="session")

@@ -19,6 +19,23 @@ ROOT = Path(__file__).parents[1]
 QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "size": 32, "epochs": 2}
 QUICK_SIMULATION = QUICK_TRAINING | {"kind": "simulate", "budget": 100, "seeds": 2}
 
+TINY_GENERATOR = {"size": 32, "width": 4, "blocks": 1, "pairs": 80, "beta": 0, "gamma": 0}
+QUICK_SYNTHESIS = {
+    "kind": "synthesize",
+    "dataset": "epoxy",
+    "real_defects": 6,
+    "synthetic_images": 24,
+    "generator": TINY_GENERATOR,
+}
+QUICK_COMPARISON = QUICK_SYNTHESIS | {
+    "kind": "compare",
+    "recognisers": ["compact"],
+    "size": 32,
+    "epochs": 3,
+    "seeds": 1,
+    "false_alarm_rate": 0.25,
+}
+
 
 def assignment(values):
     job = load_job(values)
@@ -28,7 +45,7 @@ def assignment(values):
 
 
 def finish_inline(work):
-    for unit in work.unfinished():
+    for unit in sorted(work.unfinished(), key=lambda unit: unit.stage):
         work.execute(unit, torch.device("cpu"))
     work.run.set_state(State(status="finished", metrics=write_report(work).metrics))
     return work.run

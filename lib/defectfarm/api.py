@@ -106,7 +106,7 @@ def serve(port: int = 8000) -> AbstractContextManager[str]:
 def datasets() -> Result:
     from defectfarm.data.datasets import Dataset
 
-    return {"datasets": [dataset.record.model_dump(mode="json") for dataset in Dataset.all()]}
+    return {"datasets": [dataset.record.describe() for dataset in Dataset.all()]}
 
 
 def runs() -> Result:
@@ -128,7 +128,7 @@ def show(shelf: Shelf, name: str) -> Result:
         from defectfarm.data.survey import tally
 
         dataset = Dataset.open(name)
-        return dataset.record.model_dump(mode="json") | tally(dataset.table)
+        return dataset.record.describe() | tally(dataset.table)
     if shelf == "runs":
         from defectfarm.workspace.runs import Run
 

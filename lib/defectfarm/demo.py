@@ -20,12 +20,30 @@ def demo() -> dict[str, Any]:
     dataset = open_or_generate(_WAFERS)
     with ray_session():
         say("\nSimulating active learning beside random picks.")
-        reports = [_run(kind="simulate", dataset=_WAFERS, size=48, budget=300, seeds=4)]
+        reports = [_run(kind="simulate", dataset=_WAFERS, size=48, budget=200, seeds=3)]
         say("\nTraining on all labels with Ray Train, and promoting the model.")
-        reports.append(_run(kind="train", dataset=_WAFERS, size=48, promote_as=_WAFERS))
-        say("\nServing it, and asking about one synthetic test image.\n")
+        reports.append(_run(kind="train", dataset=_WAFERS, size=48, epochs=15, promote_as=_WAFERS))
+        say("\nTraining a small CycleGAN to turn good epoxy drops into ones with too little.")
+        reports += _rare_defects()
+        say("\nServing the wafer model, and asking about one synthetic test image.\n")
         served = _ask_the_endpoint(dataset)
     return {"served": served, "reports": reports, "seconds": round(time.perf_counter() - began)}
+
+
+def _rare_defects() -> list[str]:
+    """Plain CycleGAN and the compact network, since neither needs pretrained weights."""
+    shared = {"dataset": "demo-epoxy", "size": 32}
+    generator = {"size": 32, "width": 8, "pairs": 1600, "beta": 0, "gamma": 0}
+    made = api.run(
+        {"kind": "synthesize", "classes": "too-little", "generator": generator, **shared}
+    )
+    say(made["verdict"][0] + "\n\nComparing them with classic augmentation.")
+    stored = made["metrics"]["datasets"]
+    methods = {"recognisers": "compact", "augmentations": ["classic", *["stored"] * len(stored)]}
+    return [
+        made["report"],
+        _run(kind="compare", synthetic=stored, seeds=2, epochs=10, **methods, **shared),
+    ]
 
 
 def _run(**job: Any) -> str:

@@ -2,9 +2,16 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
 from defectfarm.errors import suggestion
 
@@ -24,6 +31,17 @@ class Settings(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
         return values
+
+
+def _as_list(names: Any) -> Any:
+    names = names.split(",") if isinstance(names, str) else names
+    return list(dict.fromkeys(map(str, names))) if isinstance(names, list) else names
+
+
+AS_LIST = BeforeValidator(_as_list)
+"""Reads `a` and `a,b` as lists, and drops repeats."""
+
+Names = Annotated[list[str], AS_LIST]
 
 
 def one_of(names: Collection[str], what: str) -> AfterValidator:

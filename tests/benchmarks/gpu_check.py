@@ -1,16 +1,13 @@
 """Checks each training loop on a GPU against the CPU, and times it beside its yardstick.
 
-It needs no Ray, no network and no data. It exits with 1 if a check fails.
+It needs no Ray, no network and no data; backbones get random weights.
+It exits with 1 if a check fails.
     python -m tests.benchmarks.gpu_check
 """
 
-import contextlib
-import io
-import json
+import os
 import sys
-import tempfile
-from pathlib import Path
-from unittest.mock import patch
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -22,11 +19,14 @@ from defectfarm.data.datasets import Dataset
 from defectfarm.data.generated import generate
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.experiments.loading import load_job
-from defectfarm.models.catalogue import MODELS, build
+from defectfarm.models.catalogue import MODELS, RECOGNISER, RECOGNISERS, build
 from defectfarm.models.classifier import Lesson, Shape, Training
 from defectfarm.models.worker import Worker
-from tests.benchmarks.harness import ROOT, cold_workspace, show, timed
+from defectfarm.synthesis.settings import Generator
+from tests.benchmarks import cyclegan_speed
+from tests.benchmarks.harness import ROOT, cold_workspace, show, timed, yardstick
 from tests.benchmarks.yardsticks import plain_active_learning
+from tests.untrained_weights import write_untrained_weights
 
 CPU = torch.device("cpu")
 # Adam turns a rounding difference in a tiny gradient into a whole step, so runs drift a little.
@@ -51,15 +51,38 @@ def classifier_gaps(dataset, device):
             yield f"{name} in {precision}", float(gap), allowed
 
 
-def yardstick(module, device, *arguments):
-    """In this process, like ours, so that neither pays for starting Python or the GPU."""
-    with (
-        patch.object(sys, "argv", ["yardstick", *map(str, arguments)]),
-        patch("torch.cuda.is_available", return_value=device.type == "cuda"),
-        contextlib.redirect_stdout(io.StringIO()) as printed,
-    ):
-        module.main()
-    return json.loads(printed.getvalue().splitlines()[-1])
+def cyclegan_gaps(device):
+    """Of the mean losses over ten steps, as a share of the CPU's."""
+    settings = Generator(size=32, pairs=40, learning_rate=2e-5)
+
+    def losses(device, precision, **changes):
+        log = cyclegan_speed.train(settings.model_copy(update=changes), device, precision)
+        return np.array(list(log.losses[0].values()))
+
+    expected = losses(CPU, "float32")
+    for precision, graphs in (("float32", False), ("auto", False), ("auto", True)):
+        gap = np.abs(losses(device, precision, cuda_graphs=graphs) / expected - 1).max()
+        yield f"cyclegan in {precision}, cuda_graphs={graphs}", float(gap), 3 * TOLERANCE
+
+
+def recogniser_gaps(dataset, device):
+    """Of the margins, as a share of their spread."""
+    preprocessing = dataset.preprocessing("auto", 32)
+    pixels, rows = torch.from_numpy(dataset.pixels(preprocessing)), np.arange(24)
+
+    def margins(name, device):
+        model, worker = build(RECOGNISER + name, Shape(1, 32, 2), device=device), Worker(device)
+        model.load_pretrained()
+        described = model.describe(pixels[:24], rows, "float32", worker)
+        model.fit(
+            Lesson(described, rows, rows % 2, Training(epochs=1, precision="float32")), worker
+        )
+        return model.margins(described)
+
+    for name in RECOGNISERS:
+        expected = margins(name, CPU)
+        gap = np.abs(margins(name, device) - expected).mean() / expected.std()
+        yield f"the recogniser {name}", float(gap), 3 * TOLERANCE
 
 
 def time_active_learning(manifest, dataset, device, rounds, size):
@@ -67,7 +90,7 @@ def time_active_learning(manifest, dataset, device, rounds, size):
     flags = [f"--{option}" for option in options]
     plain_seconds, plain = timed(yardstick, plain_active_learning, device, manifest, *flags)
     job = load_job(ROOT / "jobs/simulate-paper.yaml", [*options, "filter.scope=none"])
-    seconds, outcome = timed(job.run_unit, job.units()[0], dataset, Worker(device))
+    seconds, outcome = timed(job.run_unit, job.units(dataset)[0], dataset, Worker(device), None)
     show(
         loop="the paper's active learning",
         plain_seconds=plain_seconds,
@@ -91,13 +114,21 @@ def main(device: str = "cuda", quick: bool = False):
         sys.exit("There is no GPU here. `--device cpu` tries the command itself.")
     device, passed = torch.device(device), True
     torch.backends.cudnn.allow_tf32 = False
-    with cold_workspace(), tempfile.TemporaryDirectory() as folder:
-        manifest, dataset = wafers(Path(folder), 10 if quick else 50)
-        for check, gap, allowed in classifier_gaps(dataset, device):
+    with cold_workspace() as folder:
+        os.environ["DEFECTFARM_WEIGHTS"] = str(write_untrained_weights(folder / "weights"))
+        manifest, dataset = wafers(folder / "source", 10 if quick else 50)
+        for check, gap, allowed in chain(
+            classifier_gaps(dataset, device),
+            cyclegan_gaps(device),
+            recogniser_gaps(dataset, device),
+        ):
             show(check=check, gap_to_cpu=gap, allowed=allowed, passed=gap <= allowed)
             passed &= gap <= allowed
         torch.backends.cudnn.allow_tf32 = True  # the default, which both sides are timed with
         time_active_learning(manifest, dataset, device, *((1, 16) if quick else (4, 90)))
+        size, width = (32, 4) if quick else (128, 64)
+        for batch in (1, 4, 16, 64) if device.type == "cuda" else (1,):
+            cyclegan_speed.compare(size, width, batch, device)
     if not passed:
         sys.exit(1)
 

@@ -1,12 +1,13 @@
 """What the benchmarks share: the real data sets, a cold workspace, and timed commands."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -53,3 +54,14 @@ def memory_of_children():
         with suppress(psutil.Error):
             total += child.memory_full_info().pss
     return total
+
+
+def yardstick(module, device, *arguments):
+    """In this process, like ours, so that neither pays for starting Python or the GPU."""
+    with (
+        patch.object(sys, "argv", ["yardstick", *map(str, arguments)]),
+        patch("torch.cuda.is_available", return_value=device.type == "cuda"),
+        redirect_stdout(io.StringIO()) as printed,
+    ):
+        module.main()
+    return json.loads(printed.getvalue().splitlines()[-1])

@@ -17,4 +17,8 @@ def test_checks_and_times_every_loop_without_ray():
     lines = [json.loads(line) for line in output.splitlines()]
     checks = {line["check"]: line["gap_to_cpu"] for line in lines if "check" in line}
     assert checks["compact in float32"] == checks["svm in float32"] == 0
-    assert [line["loop"] for line in lines if "ratio" in line] == ["the paper's active learning"]
+    assert [line["loop"] for line in lines if "loop" in line] == [
+        "the paper's active learning",
+        "cyclegan",
+    ]
+    assert checks["cyclegan in float32, cuda_graphs=False"] == checks["the recogniser default"] == 0

@@ -1,5 +1,6 @@
 import pytest
 
+from defectfarm.data.generated import GENERATORS
 from defectfarm.errors import UserError
 from defectfarm.experiments.loading import KINDS, load_job
 from tests import job_reference
@@ -10,7 +11,7 @@ JOBS = [path for path in (ROOT / "jobs").glob("*.yaml") if path.name != "runtime
 
 @pytest.mark.parametrize("path", JOBS, ids=lambda path: path.name)
 def test_a_shipped_job_loads(path):
-    assert load_job(path).units()
+    assert load_job(path).dataset in GENERATORS
 
 
 @pytest.mark.parametrize("kind", KINDS.values())

@@ -12,7 +12,7 @@ from tests.helpers import QUICK_SIMULATION, ROOT, run_inline, write_image
 
 def outcome(dataset, worker=None, **changes):
     job = load_job(QUICK_SIMULATION | changes)
-    return job.run_unit(job.units()[0], dataset, worker or Worker())
+    return job.run_unit(job.units(dataset)[0], dataset, worker or Worker(), None)
 
 
 def test_the_papers_experiment_runs_every_arm(wafers):

@@ -8,7 +8,13 @@ import torch
 from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.workspace.runs import Run
-from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, run_inline
+from tests.helpers import (
+    QUICK_COMPARISON,
+    QUICK_SIMULATION,
+    QUICK_SYNTHESIS,
+    QUICK_TRAINING,
+    run_inline,
+)
 
 pytestmark = pytest.mark.usefixtures("ray_cluster", "wafers")
 
@@ -45,3 +51,18 @@ def test_a_workers_error_reaches_the_user_and_marks_the_run_failed(job):
     assert (run["status"], run["error"][:17]) == ("failed", "Training diverged")
     with pytest.raises(UserError, match="its status is failed"):
         api.report(run["run"])
+
+
+def test_two_workers_keep_the_four_networks_in_step(epoxy):
+    result = api.run(QUICK_SYNTHESIS, "workers=2", "classes=excess", "checkpoint_seconds=0")
+    [unit] = Run.open(result["run"]).finished_units()
+    first_rank, second_rank = unit.details["weight_sums"]
+    assert first_rank == second_rank
+    assert len(set(first_rank)) == 4
+    assert pd.read_parquet(result["path"] + "/losses.parquet").pairs.tolist() == [80]
+
+
+def test_recognisers_wait_for_their_generators(epoxy):
+    result = api.run(QUICK_COMPARISON, "augmentations=none,cyclegan")
+    results = pd.read_parquet(result["path"] + "/results.parquet")
+    assert results.augmentation.tolist() == ["none", "cyclegan"]

@@ -7,7 +7,7 @@ from defectfarm.farm.resources import Allocation, Nodes, allocate
 
 def allocated(kind, present, possible=(), **settings):
     job = load_job({"kind": kind, "dataset": "d", **settings})
-    return allocate(job, len(job.units()), list(present), list(possible))
+    return allocate(job, len(job.units(None)), list(present), list(possible))
 
 
 def test_actors_share_gpus_and_training_workers_do_not():

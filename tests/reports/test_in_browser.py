@@ -1,10 +1,12 @@
+import re
+
 import pandas as pd
 import pytest
 
 from defectfarm import api
 from defectfarm.evaluation.intervals import Interval
 from defectfarm.reports.page import comparison
-from tests.helpers import QUICK_SIMULATION, run_inline
+from tests.helpers import QUICK_COMPARISON, QUICK_SIMULATION, QUICK_SYNTHESIS, run_inline
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\nope$ 欠陥"
 
@@ -56,3 +58,20 @@ def test_a_trainings_report_opens_with_its_score(browser, trained):
 )
 def test_the_verdict_follows_the_interval(difference, words):
     assert comparison("a", "b", difference, "F1").startswith(words)
+
+
+def test_the_reports_on_rare_defects(browser, epoxy):
+    titles = open_report(browser, run_inline(QUICK_SYNTHESIS)).locator("h2").all_inner_texts()
+    assert {"Checks", "Image quality"} < set(titles)
+    methods = {
+        "recognisers": ["compact", "autoencoder_kmeans"],
+        "augmentations": ["none", "paste", "cyclegan"],
+    }
+    page = open_report(
+        browser, run_inline(QUICK_COMPARISON | methods | {"seeds": 2, "paper_protocol": True})
+    )
+    titles = page.locator("h2").all_inner_texts()
+    assert {"Scores", "ROC curves", "On the line", "Clusters", "Synthetic defects"} < set(titles)
+    assert "Table 2 under the paper's protocol" in page.locator("caption").all_inner_texts()
+    verdict = page.locator("#verdict").inner_text()
+    assert re.search("compact with cyclegan (and|beat|lost to) compact with paste", verdict)

@@ -6,8 +6,9 @@ import requests
 
 from defectfarm import api
 from defectfarm.errors import UserError
+from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.serving.app import MAX_BODY_BYTES
-from tests.helpers import wait_for
+from tests.helpers import QUICK_COMPARISON, run_inline, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +73,21 @@ def test_a_port_in_use_is_named(address):
         api.serve(int(address.split(":")[2])),
     ):
         pass
+
+
+@pytest.mark.parametrize("name", RECOGNISERS)
+def test_a_recogniser_is_served_with_the_answers_of_its_run(
+    address, epoxy, untrained_weights, name
+):
+    few = {"good_images": 12, "epochs": 1, "precision": "float32", "size": 32}
+    run = run_inline(QUICK_COMPARISON | few | {"recognisers": [name]})
+    api.promote(run.id, name)
+    margins = (run.unit_folder(f"{name}-none-seed0") / "margins.parquet").read_table()
+    tested = margins[margins.split == "test"].tail(4)
+    stored = epoxy.files(epoxy.table.shard[0])
+    files = [("file", ("a.png", stored[frame])) for frame in epoxy.table.frame[tested.row]]
+    answers = requests.post(f"{address}/v1/models/{name}/predict", files=files).json()[
+        "predictions"
+    ]
+    assert [a["label"] == "defective" for a in answers] == (tested.margin > 0).tolist()
+    assert all(("heatmap" in answer) == (name == "default") for answer in answers)

@@ -111,7 +111,8 @@ def predict(
 ) -> None:
     """Classify images with a promoted model."""
     result = api.predict(model, *sources, position=position)
-    columns = ["image", "pixel_x", "pixel_y", "label", "confidence", "review", "error"]
+    columns = ["image", "pixel_x", "pixel_y", "label", "confidence", "review"]
+    columns += ["defect_x", "defect_y", "error"]
     emit_rows(result, as_json, "predictions", columns)
     if failed := [row for row in result["predictions"] if "error" in row]:
         raise UserError(

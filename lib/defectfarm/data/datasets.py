@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pydantic import BaseModel
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Pixels, Preprocessing
@@ -26,6 +27,16 @@ Crop = int | Literal["auto", "frame"]
 DEFAULT_CROP = 64
 
 
+class Lineage(BaseModel):
+    """Where a data set of synthetic defects came from."""
+
+    run: str
+    dataset: str
+    preprocessing: Preprocessing
+    saw: dict[str, str]
+    """The label of every real image that its generators saw, by id."""
+
+
 class DatasetRecord(Record):
     name: str
     version: str
@@ -39,6 +50,10 @@ class DatasetRecord(Record):
     unit: str
     """Of the positions on the wafer."""
     synthetic: bool
+    lineage: Lineage | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"lineage": {"saw"}})
 
 
 @dataclass(frozen=True)
@@ -51,8 +66,12 @@ class Dataset:
         return home() / "datasets" / name
 
     @classmethod
-    def open(cls, name: str, version: str | None = None) -> "Dataset":
-        folder = find_entry(home() / "datasets", name, "dataset.json", "data set")
+    def exists(cls, name: str) -> bool:
+        return (cls.location(name) / "dataset.json").exists()
+
+    @classmethod
+    def open(cls, name: str, version: str | None = None, root: Location | None = None) -> "Dataset":
+        folder = find_entry((root or home()) / "datasets", name, "dataset.json", "data set")
         record = DatasetRecord.load(folder / "dataset.json")
         if version not in (None, record.version):
             raise UserError(
@@ -64,6 +83,16 @@ class Dataset:
     @classmethod
     def all(cls) -> list["Dataset"]:
         return [cls.open(entry.name) for entry in entries(home() / "datasets", "dataset.json")]
+
+    def sibling(self, name: str) -> "Dataset":
+        """Another data set of this one's workspace, which need not be a worker's own."""
+        return Dataset.open(name, root=Location(self.folder.root))
+
+    def with_splits(self, splits: NDArray[np.str_]) -> "Dataset":
+        """A view for this process only."""
+        view = Dataset(self.folder, self.record)
+        vars(view)["table"] = self.table.assign(split=splits)
+        return view
 
     def __reduce__(self) -> tuple[type["Dataset"], tuple[Location, DatasetRecord]]:
         """Workers read the table themselves."""

@@ -1,6 +1,7 @@
 """Stores a surveyed source as a data set, whole or not at all."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -14,12 +15,14 @@ from defectfarm.workspace.storage import Location, checked_name
 _SHARD_BYTES = 32 * 2**20
 
 
-def store(found: Survey, name: str, unit: str = "dies") -> Dataset:
+def store(
+    found: Survey, name: str, unit: str = "dies", inherited: dict[str, Any] | None = None
+) -> Dataset:
     folder = Dataset.location(checked_name(name, "data set"))
     refuse_problems(found.problems, "Nothing was imported:")
     metadata = sorted(column for column in found.table if column.startswith(METADATA))
     table = found.table[["id", *COLUMNS, "block", "frame", "width", "height", *metadata]]
-    record = _describe(found.table, name, unit)
+    record = _describe(found.table, name, unit).model_copy(update=inherited)
     description = record.model_dump_json(exclude={"created", "name"})
     record.version = content_hash((description + table.to_csv(index=False)).encode())[:12]
 

@@ -1,6 +1,6 @@
 """From a decoded frame to what a model is fed. Training and serving both come through here."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,15 @@ Pixels: TypeAlias = NDArray[np.uint8]
 
 Position: TypeAlias = tuple[int, int]
 """Column and row in the frame, from its top left corner."""
+
+
+class Window(NamedTuple):
+    """Where a crop lies in its frame."""
+
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 class Preprocessing(BaseModel):
@@ -46,19 +55,30 @@ class Preprocessing(BaseModel):
                 "a defect: give the defect's place as pixel_x and pixel_y"
             )
 
-    def _cut(self, frame: Frame, position: Position | None) -> Frame:
-        """Beyond the frame's edge, the outermost pixels repeat."""
+    def to_source_depth(self, pixels: Pixels, depth: str) -> Frame:
+        """Undoes the scaling to 8 bits."""
+        if self.levels is None:
+            return pixels
+        values = self.levels[0] + pixels * ((self.levels[1] - self.levels[0]) / 255)
+        return np.asarray(values if np.dtype(depth).kind == "f" else values.round(), depth)
+
+    def window(self, frame: Frame, position: Position | None) -> Window:
         height, width = frame.shape[:2]
         self.check_position(width, height, position)
         if self.crop is None:
-            return frame
+            return Window(0, 0, width, height)
         x, y = position or (width // 2, height // 2)
-        left, top = x - self.crop // 2, y - self.crop // 2
-        right, bottom = left + self.crop, top + self.crop
+        return Window(x - self.crop // 2, y - self.crop // 2, self.crop, self.crop)
+
+    def _cut(self, frame: Frame, position: Position | None) -> Frame:
+        """Beyond the frame's edge, the outermost pixels repeat."""
+        left, top, width, height = self.window(frame, position)
+        right, bottom = left + width, top + height
         patch = frame[max(top, 0) : bottom, max(left, 0) : right]
-        if patch.shape[:2] == (self.crop, self.crop):
+        if patch.shape[:2] == (height, width):
             return patch
-        beyond = np.maximum([(-top, bottom - height), (-left, right - width), (0, 0)], 0)
+        past = [(-top, bottom - frame.shape[0]), (-left, right - frame.shape[1]), (0, 0)]
+        beyond = np.maximum(past, 0)
         return np.pad(patch, beyond, "edge")
 
     def _to_8_bits(self, patch: Frame) -> Pixels:

@@ -44,7 +44,16 @@ class Assignment:
         return cls(run, job, dataset)
 
     def unfinished(self) -> list[Unit]:
-        return [unit for unit in self.job.units() if not self.run.is_finished(unit.name)]
+        return [
+            unit for unit in self.job.units(self.dataset) if not self.run.is_finished(unit.name)
+        ]
+
+    def stages(self) -> list[list[Unit]]:
+        """The unfinished units, in groups that must run one after another."""
+        units = self.unfinished()
+        return [
+            [u for u in units if u.stage == stage] for stage in sorted({u.stage for u in units})
+        ]
 
     def execute(self, unit: Unit, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
         """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint."""
@@ -59,11 +68,13 @@ class Assignment:
         # Fixed, because the number of threads changes the order of sums and so the results.
         torch.set_num_threads(self.job.cpus_per_worker)
         with threadpool_limits(self.job.cpus_per_worker):
-            outcome = self.job.run_unit(unit, self.dataset, worker)
+            outcome = self.job.run_unit(unit, self.dataset, worker, self.run)
         if rank > 0:
             return
         for name, table in outcome.tables.items():
             (folder / f"{name}.parquet").write_table(table)
+        for name, content in outcome.files.items():
+            (folder / name).write_bytes(content)
         if outcome.model:
             outcome.model.save(folder)
         record = UnitRecord(

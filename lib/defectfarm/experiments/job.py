@@ -26,10 +26,14 @@ Side = Annotated[int, Field(ge=2, le=4096)]
 class Unit:
     seed: int
     arm: str = ""
+    fold: int | None = None
+    stage: int = 0
+    """It starts once all units of earlier stages have finished, and may read their files."""
 
     @property
     def name(self) -> str:
-        return f"{self.arm}-seed{self.seed}".removeprefix("-")
+        fold = "" if self.fold is None else f"-fold{self.fold}"
+        return f"{self.arm}-seed{self.seed}{fold}".removeprefix("-")
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,20 @@ class Outcome:
     model: TrainedModel | None = None
     validation_score: float | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 class Job(Settings):
     executor: ClassVar[Literal["actors", "train"]] = "actors"
 
     kind: str
-    """`train` or `simulate`."""
+    """`train`, `simulate`, `synthesize`, `compare` or `cluster`."""
     dataset: str
     """The name that it was imported under."""
     crop: Side | Literal["auto", "frame"] = "auto"
     """Pixels cut around each defect. `auto` is 64 when positions are known, else `frame`."""
-    size: Side = 64
-    """What the crop is scaled to."""
+    size: Side | Literal["auto"] = "auto"
+    """What the crop is scaled to. `auto` is 64, or what a recogniser or generator is made for."""
     seeds: int = Field(1, ge=1, le=10_000)
     """How many times everything is repeated."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -70,28 +75,41 @@ class Job(Settings):
     def seed_numbers(self) -> range:
         return range(self.seed, self.seed + self.seeds)
 
-    def preprocessing(self, dataset: Dataset) -> Preprocessing:
-        return dataset.preprocessing(self.crop, self.size)
+    def preprocessing(self, dataset: Dataset, usual_size: int = 64) -> Preprocessing:
+        return dataset.preprocessing(self.crop, usual_size if self.size == "auto" else self.size)
 
     def check(self, dataset: Dataset) -> None:
         """Refuses what cannot work, before anything is started or written."""
         self.preprocessing(dataset)
+        if dataset.record.lineage:
+            raise UserError(
+                f"{dataset.title} holds only generated defects. Set dataset="
+                f"{dataset.record.lineage.dataset} and synthetic=[{dataset.record.name}]."
+            )
         if not len(dataset.labelled("train")):
             raise UserError(f"{dataset.title} has no labelled images in its train split.")
 
-    def units(self) -> list[Unit]:
+    def units(self, dataset: Dataset) -> list[Unit]:
         return [Unit(seed) for seed in self.seed_numbers]
 
-    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker) -> Outcome:
+    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
         raise NotImplementedError
 
     def summarise(self, run: Run, dataset: Dataset) -> "Report":
         """Writes the run's tables from its units' and returns its report."""
         raise NotImplementedError
 
-    def gather(self, run: Run, table: str) -> pd.DataFrame:
-        """One table of every unit, with the unit's arm and seed in front."""
-        keys = [(unit.arm, unit.seed) for unit in self.units()]
-        tables = [(run.unit_folder(u.name) / f"{table}.parquet").read_table() for u in self.units()]
-        joined = pd.concat(tables, keys=keys, names=["arm", "seed"])
+    def gather(self, run: Run, dataset: Dataset, table: str) -> pd.DataFrame:
+        """A table from all units that have it, with each unit's arm and seed in front."""
+        files = {
+            unit: run.unit_folder(unit.name) / f"{table}.parquet" for unit in self.units(dataset)
+        }
+        tables = [
+            ((u.arm, u.seed), file.read_table()) for u, file in files.items() if file.exists()
+        ]
+        if not tables:
+            return pd.DataFrame()
+        joined = pd.concat(
+            [t for _, t in tables], keys=[key for key, _ in tables], names=["arm", "seed"]
+        )
         return joined.reset_index(["arm", "seed"]).reset_index(drop=True)

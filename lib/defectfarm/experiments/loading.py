@@ -10,14 +10,20 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from defectfarm.errors import LimitError, UserError, suggestion
+from defectfarm.experiments.cluster import ClusterJob
+from defectfarm.experiments.compare import CompareJob
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.simulate import SimulateJob
+from defectfarm.experiments.synthesize import SynthesizeJob
 from defectfarm.experiments.train import TrainJob
 from defectfarm.settings import explain
 
 KINDS: dict[str, type[Job]] = {
     "train": TrainJob,
     "simulate": SimulateJob,
+    "synthesize": SynthesizeJob,
+    "compare": CompareJob,
+    "cluster": ClusterJob,
 }
 _MAX_BYTES = 2**18
 

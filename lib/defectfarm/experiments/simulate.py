@@ -63,16 +63,16 @@ class SimulateJob(Plan, Job):
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
         for arm in self.arms:
-            self.plan(arm).check_size(self.size)
+            self.plan(arm).check_size(self.preprocessing(dataset).size)
         if reported_split(dataset) is None:
             raise UserError(
                 f"{dataset.title} has no labelled validation or test images to score on."
             )
 
-    def units(self) -> list[Unit]:
+    def units(self, dataset: Dataset) -> list[Unit]:
         return [Unit(seed, arm) for seed in self.seed_numbers for arm in self.arms]
 
-    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker) -> Outcome:
+    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
         plan, preprocessing = self.plan(unit.arm), self.preprocessing(dataset)
         classes, scored = dataset.record.classes, held_out_rows(dataset)
         pixels = torch.from_numpy(dataset.pixels(preprocessing)).to(worker.device)
@@ -109,14 +109,14 @@ class SimulateJob(Plan, Job):
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         from defectfarm.reports.simulation import Simulation  # workers need no plotting
 
-        curves, queries = self.gather(run, "curves"), self.gather(run, "queries")
+        curves, queries = self.gather(run, dataset, "curves"), self.gather(run, dataset, "queries")
         (run.folder / "curves.parquet").write_table(curves)
         ids = dataset.table.id.to_numpy()[queries.row]
         (run.folder / "queries.parquet").write_table(queries.assign(id=ids))
         split = reported_split(dataset)
         assert split is not None
         guesses: dict[str, list[Guesses]] = {arm: [] for arm in self.arms}
-        for unit in self.units():
+        for unit in self.units(dataset):
             table = (run.unit_folder(unit.name) / "guesses.parquet").read_table()
             labels = table.labels.unique()
             answers = by_split(dataset, table.guess.to_numpy().reshape(len(labels), -1))

@@ -23,15 +23,15 @@ class UnitRunner:
         self._work.execute(unit, self._device)
 
 
-def run_on_actors(work: Assignment, allocation: Allocation) -> None:
+def run_on_actors(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     runner = ray.remote(UnitRunner).options(
         num_cpus=allocation.cpus,
         num_gpus=allocation.gpus,
         max_restarts=-1,
         max_task_retries=RETRIES,
     )
-    actors: list[Any] = [runner.remote(work, allocation) for _ in range(allocation.teams)]
-    waiting = work.unfinished()
+    actors: list[Any] = [runner.remote(work, allocation) for _ in units[: allocation.teams]]
+    waiting = list(units)
     # Only an actor that has started is given a unit, so a node that never comes holds none up.
     starting = {actor.ready.remote(): actor for actor in actors}
     working: dict[Any, Any] = {}

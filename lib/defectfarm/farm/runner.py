@@ -4,7 +4,7 @@ from typing import Any
 
 from defectfarm.data.generated import open_or_generate
 from defectfarm.experiments.execution import Assignment
-from defectfarm.experiments.job import Job
+from defectfarm.experiments.job import Job, Unit
 from defectfarm.experiments.summary import write_report
 from defectfarm.farm.actors import run_on_actors
 from defectfarm.farm.monitor import monitored, say
@@ -16,7 +16,7 @@ from defectfarm.workspace.runs import State
 def run_job(job: Job) -> dict[str, Any]:
     dataset = open_or_generate(job.dataset)
     job.check(dataset)
-    units = len(job.units())
+    units = len(job.units(dataset))
     with ray_session():
         allocation = allocate(job, units, present_nodes(), autoscaler_nodes())
         work = Assignment.create(job, dataset)
@@ -24,7 +24,8 @@ def run_job(job: Job) -> dict[str, Any]:
         if allocation.waits_for_nodes:
             say("The cluster has too few nodes for that now. Waiting for its autoscaler.")
         with monitored(work.run, units):
-            _execute(work, allocation)
+            for stage in work.stages():
+                _execute(work, stage, allocation)
             report = write_report(work)
     work.run.set_state(State(status="finished", metrics=report.metrics))
     result = {
@@ -42,10 +43,10 @@ def run_job(job: Job) -> dict[str, Any]:
     return result
 
 
-def _execute(work: Assignment, allocation: Allocation) -> None:
+def _execute(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     if work.job.executor == "train":
         from defectfarm.farm.trainers import run_on_train  # Ray Train is slow to import
 
-        run_on_train(work, allocation)
+        run_on_train(work, units, allocation)
     else:
-        run_on_actors(work, allocation)
+        run_on_actors(work, units, allocation)

@@ -16,9 +16,8 @@ from defectfarm.farm.actors import RETRIES
 from defectfarm.farm.resources import Allocation
 
 
-def run_on_train(work: Assignment, allocation: Allocation) -> None:
+def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
-    units = work.unfinished()
     shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
     threads = ThreadPoolExecutor(allocation.teams)
     try:

@@ -39,3 +39,10 @@ def warp(images: Tensor, draws: Tensor, turns: bool = True) -> Tensor:
     across, down, offset = matrices.unbind(2)
     grid = (across * line + (down * line[:, None] + offset)).permute(0, 2, 3, 1)
     return grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+
+def every_turn(images: Tensor) -> Tensor:
+    """The eight flips and turns of each image, as the first axis."""
+    return torch.stack(
+        [v.rot90(turn, (2, 3)) for v in (images, images.flip(3)) for turn in range(4)]
+    )

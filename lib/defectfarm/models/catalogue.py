@@ -4,14 +4,16 @@ from typing import Annotated
 
 import torch
 
-from defectfarm.errors import UserError
 from defectfarm.models.classifier import Classifier, Shape, Training
 from defectfarm.models.compact import Compact
 from defectfarm.models.mlp import Perceptron
+from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.squeezenet import SqueezeNet
 from defectfarm.models.svm import SupportVectors
+from defectfarm.models.worker import channels_last, seeded
 from defectfarm.settings import one_of
 
+RECOGNISER = "recogniser:"
 MODELS: dict[str, type[Classifier]] = {
     "compact": Compact,
     "squeezenet": SqueezeNet,
@@ -25,12 +27,11 @@ class Learner(Training):
     """`compact` (ours), or the paper's `squeezenet`, `svm` or `mlp`."""
 
     def check_size(self, size: int) -> None:
-        if size < (smallest := MODELS[self.model].smallest_size):
-            raise UserError(f"size is {size}, and the model {self.model} needs {smallest} or more.")
+        MODELS[self.model].check_size(self.model, size)
 
 
 def build(name: str, shape: Shape, seed: int = 0, device: torch.device | None = None) -> Classifier:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        model = MODELS[name](shape)
-    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    """`name` is one of `MODELS`, or `recogniser:` and one of `RECOGNISERS`."""
+    kind = MODELS.get(name) or RECOGNISERS[name.removeprefix(RECOGNISER)]
+    with seeded(seed):
+        return channels_last(kind(shape), device)

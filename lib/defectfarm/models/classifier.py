@@ -7,18 +7,30 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from defectfarm.data.datasets import Rows
 from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import Floats, Labels
 from defectfarm.models.worker import Precision, State, Worker, mixed_precision
 from defectfarm.settings import Settings
 
+BACKBONE = "backbone."
 _NEVER = -1e4
 _PIXELS_A_BATCH = 2**18
 
 
-class Training(Settings):
+class Style(Settings):
+    """What holds for every network that a job trains."""
+
+    turns: bool = True
+    """Whether augmentation flips and turns images. Turn off if direction tells classes apart."""
+    precision: Precision = "auto"
+    """`auto` trains in bfloat16 on hardware that has it."""
+
+
+class Training(Style):
     epochs: int | None = Field(None, ge=1)
     """Passes over the labelled images, in each round when simulating. Unset, the model decides."""
     batch_size: int | None = Field(None, ge=2)
@@ -27,14 +39,12 @@ class Training(Settings):
     """Unset, the model decides."""
     weight_decay: float | None = Field(None, ge=0)
     """Unset, the model decides."""
-    turns: bool = True
-    """Whether augmentation flips and turns images. Turn off if direction tells classes apart."""
+    augment: bool = True
+    """Whether `compact` augments its images. In `compare`, the augmentation decides."""
     class_weights: bool = True
     """Whether rare classes count for more in the loss."""
     svm_c: float = Field(100, gt=0)
     """The SVM's penalty for errors."""
-    precision: Precision = "auto"
-    """`auto` trains in bfloat16 on hardware that has it."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,11 @@ class Classifier(nn.Module):
         self.shape = shape
         self.register_buffer("seen", torch.zeros(shape.classes, dtype=torch.bool))
 
+    @classmethod
+    def check_size(cls, name: str, size: int) -> None:
+        if size < cls.smallest_size:
+            raise UserError(f"size is {size}, and {name} needs {cls.smallest_size} or more.")
+
     def logits(self, images: Tensor) -> Tensor:
         """Of images × channels × height × width, from 0 to 1."""
         raise NotImplementedError
@@ -95,6 +110,13 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """A class that was never labelled is never the answer."""
         return self.logits(images).float().masked_fill(~self.seen, _NEVER)
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        """What the exported model returns."""
+        return {"logits": self(images)}
+
+    def load_pretrained(self) -> None:
+        """Fills the submodule `backbone`, in a model that has one."""
 
     def fit(self, lesson: Lesson, worker: Worker) -> None:
         self.seen.copy_(lesson.class_weights(self.shape.classes) > 0)
@@ -116,7 +138,11 @@ class Classifier(nn.Module):
         for name, buffer in self.named_buffers():
             if name in weights:  # such as support vectors, whose number is learnt
                 buffer.resize_(weights[name].shape)
-        self.load_state_dict(weights)
+        # A run does not store the backbone with each of its models.
+        backbone = {name: t for name, t in self.state_dict().items() if name.startswith(BACKBONE)}
+        if not backbone.keys() <= weights.keys():
+            self.load_pretrained()
+        self.load_state_dict(backbone | weights)
 
     def training_state(self) -> State:
         return {"weights": self.state_dict()}
@@ -128,6 +154,17 @@ class Classifier(nn.Module):
 def as_images(pixels: Tensor) -> Tensor:
     """Channels stay last in memory, which convolutions prefer."""
     return pixels.permute(0, 3, 1, 2).float() / 255
+
+
+def as_pixels(images: Tensor) -> Tensor:
+    return (images.permute(0, 2, 3, 1) * 255).round().clamp(0, 255).byte()
+
+
+def resized(images: Tensor, size: int) -> Tensor:
+    if images.shape[-1] == size:
+        return images
+    shrinks = images.shape[-1] > size
+    return interpolate(images, (size, size), mode="bilinear", antialias=shrinks)
 
 
 def flattened(images: Tensor) -> Tensor:

@@ -76,7 +76,7 @@ class Network(Classifier):
 
         def step(rows: Tensor, labels: Tensor, draws: Tensor) -> None:
             images = as_images(lesson.pixels[worker.share(rows)])
-            if recipe.augmented:
+            if recipe.augmented and training.augment:
                 images = augment(images, worker.share(draws), training.turns)
             with mixed_precision(device, training.precision):
                 logits = network(images)

@@ -2,9 +2,10 @@
 
 import io
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from defectfarm.workspace.storage import Location
 State = dict[str, Any]
 """Tensors and plain values only: checkpoints are loaded without running any code."""
 
+Module = TypeVar("Module", bound=torch.nn.Module)
 Precision = Literal["auto", "float32"]
 
 
@@ -48,6 +50,23 @@ class Worker:
                 self.checkpoint.write_bytes(file.getvalue())
             self._saved_at = time.monotonic()
 
+    def average(self, tensors: list[torch.Tensor]) -> None:
+        """Replaces each with its mean over all ranks."""
+        if self.world_size > 1:
+            joined = torch.cat([tensor.flatten() for tensor in tensors]) / self.world_size
+            dist.all_reduce(joined)
+            for tensor, mean in zip(
+                tensors, joined.split([t.numel() for t in tensors]), strict=True
+            ):
+                tensor.copy_(mean.view(tensor.shape))
+
+    def gather(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        """Every rank's, in order of rank."""
+        gathered = [tensor.clone() for _ in range(self.world_size)]
+        if self.world_size > 1:
+            dist.all_gather(gathered, tensor)
+        return gathered
+
     def share(self, batch: torch.Tensor) -> torch.Tensor:
         """This rank's part of a batch that every rank has drawn alike."""
         return batch[self.rank :: self.world_size]
@@ -65,3 +84,17 @@ def mixed_precision(device: torch.device, precision: Precision = "auto") -> torc
 def random_stream(*keys: int) -> torch.Generator:
     """Draws that depend only on `keys`, so they are the same on any device and after a restart."""
     return torch.Generator().manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For code that draws from torch's global generator, such as a layer's first weights."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def channels_last(module: Module, device: torch.device | None) -> Module:
+    """Moves it to `device`, in the memory layout that convolutions prefer."""
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return module

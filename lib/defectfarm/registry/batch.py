@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from defectfarm.data.datasets import Dataset
-from defectfarm.data.preprocessing import Pixels, Position
+from defectfarm.data.preprocessing import Position
 from defectfarm.data.sources import Source, positions, read_image_file
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import scores
-from defectfarm.registry.predictor import Predictor
+from defectfarm.registry.predictor import Crop, Predictor
 
 _ROWS_AT_ONCE = 1024
 
@@ -25,7 +25,7 @@ def predict_source(predictor: Predictor, source: Source) -> Iterator[dict[str, A
             places, files = positions(table), table.groupby("path").indices
             wanted = [[places[row] for row in rows] for rows in files.values()]
             results = pool.map(_crops, [predictor] * len(files), files, wanted)
-            crops: dict[int, Pixels | UserError] = {}
+            crops: dict[int, Crop | UserError] = {}
             for rows, found in zip(files.values(), results, strict=True):
                 crops |= zip(rows, found, strict=True)
             ordered = [crops[row] for row in range(len(table))]
@@ -37,7 +37,7 @@ def predict_source(predictor: Predictor, source: Source) -> Iterator[dict[str, A
 
 def _crops(
     predictor: Predictor, path: str, places: list[Position | None]
-) -> list[Pixels | UserError]:
+) -> list[Crop | UserError]:
     try:
         content = read_image_file(path)
     except UserError as error:
@@ -53,7 +53,10 @@ def evaluate(predictor: Predictor, dataset: Dataset, split: str) -> dict[str, An
     pixels = dataset.pixels(predictor.record.preprocessing)
     parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
     answers = [answer for part in parts for answer in predictor.predict(pixels[part])]
-    names = [*dataset.table.label.iloc[rows], *(answer.label for answer in answers)]
+    names = [
+        *map(predictor.record.class_of, dataset.table.label.iloc[rows]),
+        *(answer.label for answer in answers),
+    ]
     classes, codes = np.unique(names, return_inverse=True)
     return {
         "dataset": dataset.title,

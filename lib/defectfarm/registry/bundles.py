@@ -18,6 +18,13 @@ class ModelCard(Record):
     classes: list[str]
     scores: dict[str, dict[str, float]]
     """By split."""
+    catch_all: str | None = None
+    """The class that stands for every label not among `classes`, such as `defective`."""
+    false_alarm_rate: float | None = None
+    """What a recogniser's threshold was set for."""
+
+    def class_of(self, label: str) -> str:
+        return label if label in self.classes else self.catch_all or label
 
 
 class Origin(BaseModel):

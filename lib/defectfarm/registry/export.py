@@ -1,4 +1,4 @@
-"""Exports a classifier to ONNX: 8-bit crops in, logits out."""
+"""Exports a classifier to ONNX: 8-bit crops in, logits and perhaps a heatmap out."""
 
 import logging
 import warnings
@@ -14,21 +14,22 @@ class _FromPixels(nn.Module):
         super().__init__()
         self.classifier = classifier
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return torch.as_tensor(self.classifier(as_images(pixels)))
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        return self.classifier.outputs(as_images(pixels))
 
 
 def to_onnx(classifier: Classifier) -> bytes:
     shape = classifier.shape
     example = torch.zeros(2, shape.size, shape.size, shape.channels, dtype=torch.uint8)
+    module = _FromPixels(classifier).eval()
     for chatty in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(chatty).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _FromPixels(classifier).eval(),
+            module,
             (example,),
             input_names=["pixels"],
-            output_names=["logits"],
+            output_names=list(module(example)),
             dynamic_shapes=({0: "images"},),
             verbose=False,
         )

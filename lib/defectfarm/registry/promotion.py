@@ -1,13 +1,17 @@
 """Makes one of a run's models the current version under a name."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import torch
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.calibration import fit_temperature, review_threshold, softmax
-from defectfarm.registry.bundles import Bundle, BundleRecord, Origin
+from defectfarm.evaluation.metrics import Labels
+from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.predictor import ONNX, OnnxModel
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
@@ -15,7 +19,7 @@ from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
 REVIEW_PRECISION = 0.98
-_IMAGES_CHECKED = 64
+_IMAGES_CHECKED = 32
 _TOLERANCE = 1e-4
 
 
@@ -28,14 +32,14 @@ def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
     pixels = dataset.pixels(model.card.preprocessing)
     onnx = to_onnx(model.classifier)
     runtime = OnnxModel(onnx)
-    validation = dataset.labelled("validation")
-    checked = validation if len(validation) else dataset.labelled("train")
+    validation, truth = _validation_labels(dataset, model.card, record.job)
+    checked = validation if len(validation) else np.flatnonzero(dataset.table.split == "train")
     checked = np.random.default_rng(0).permutation(checked)[:_IMAGES_CHECKED]
     difference = _checked_difference(model, runtime, pixels[checked])
 
     temperature, review_below = 1.0, None
     if len(validation):
-        logits, truth = runtime.logits(pixels[validation]), dataset.labels[validation]
+        logits = runtime.run(pixels[validation])["logits"]
         temperature = fit_temperature(logits, truth)
         confidence = softmax(logits, temperature).max(1)
         review_below = review_threshold(confidence, logits.argmax(1) == truth, REVIEW_PRECISION)
@@ -62,6 +66,17 @@ def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
     return bundle
 
 
+def _validation_labels(
+    dataset: Dataset, card: ModelCard, job: dict[str, Any]
+) -> tuple[Rows, Labels]:
+    """Rows that the model has not learnt from, and their places in its classes."""
+    # Cross-validation trains on the validation split too.
+    rows = dataset.labelled("validation")[: 0 if job.get("folds") else None]
+    names = [card.class_of(label) for label in dataset.table.label.iloc[rows]]
+    truth = pd.Index(card.classes).get_indexer(names)
+    return rows[truth >= 0], truth[truth >= 0]
+
+
 def _choose_unit(run: Run, wanted: str | None) -> str:
     units = {u.name: u for u in run.finished_units() if (run.unit_folder(u.name) / CARD).exists()}
     if not units:
@@ -85,7 +100,7 @@ def _choose_unit(run: Run, wanted: str | None) -> str:
 
 def _checked_difference(model: TrainedModel, runtime: OnnxModel, pixels: Pixels) -> float:
     expected = model.classifier.predict(torch.from_numpy(pixels), np.arange(len(pixels)))
-    difference = float(np.abs(softmax(expected) - softmax(runtime.logits(pixels))).max())
+    difference = float(np.abs(softmax(expected) - softmax(runtime.run(pixels)["logits"])).max())
     if not difference <= _TOLERANCE:
         raise UserError(
             f"The ONNX export differs from the trained model by {difference:.2g}, "

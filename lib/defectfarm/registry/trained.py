@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import safetensors.torch
+from torch import Tensor
 
 from defectfarm.models.catalogue import build
-from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.models.classifier import BACKBONE, Classifier, Shape
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.workspace.storage import Location
 
@@ -20,11 +21,13 @@ class TrainedModel:
     card: ModelCard
 
     def weights(self) -> bytes:
-        state = self.classifier.state_dict()
-        return safetensors.torch.save({name: t.cpu().contiguous() for name, t in state.items()})
+        return to_safetensors(self.classifier.state_dict())
 
     def save(self, folder: Location) -> None:
-        (folder / WEIGHTS).write_bytes(self.weights())
+        """Without a pretrained backbone, which only a bundle carries."""
+        state = self.classifier.state_dict()
+        learnt = {name: t for name, t in state.items() if not name.startswith(BACKBONE)}
+        (folder / WEIGHTS).write_bytes(to_safetensors(learnt))
         self.card.save(folder / CARD)
 
     @classmethod
@@ -33,3 +36,7 @@ class TrainedModel:
         classifier = build(card.model, Shape.of(card.preprocessing, card.classes))
         classifier.load_weights(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
         return cls(classifier.eval(), card)
+
+
+def to_safetensors(state: dict[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: t.cpu().contiguous() for name, t in state.items()})

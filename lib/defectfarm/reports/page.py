@@ -46,9 +46,16 @@ class Gallery:
 
 
 @dataclass(frozen=True)
+class Strips:
+    """Rows of crops that line up, each with its caption beside it."""
+
+    strips: Sequence[Picture]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[str | Table | Picture | Gallery]
+    blocks: Sequence[str | Table | Picture | Gallery | Strips]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from defectfarm.data import images
 from defectfarm.data.datasets import Dataset
+from defectfarm.data.generated.epoxy import drops
 from defectfarm.data.generated.wafers import wafers
 from defectfarm.data.importing import store
 from defectfarm.data.survey import survey
@@ -21,6 +22,7 @@ Samples = Iterable[tuple[images.Frame, dict[str, Any]]]
 GENERATORS: dict[str, Callable[..., Samples]] = {
     "demo-wafers": wafers,
     "demo-wafers-untied": partial(wafers, tied=False),
+    "demo-epoxy": drops,
 }
 
 
@@ -45,7 +47,7 @@ def write_samples(samples: Samples, folder: Path) -> Path:
 
 
 def open_or_generate(name: str) -> Dataset:
-    if name in GENERATORS and not (Dataset.location(name) / "dataset.json").exists():
+    if name in GENERATORS and not Dataset.exists(name):
         with tempfile.TemporaryDirectory() as folder:
             store(survey([generate(name, Path(folder))]), name)
     return Dataset.open(name)

@@ -46,17 +46,17 @@ def die_image(label: str, product: Product, rng: np.random.Generator) -> tuple[F
     across, along = (x, y) if product.vertical else (y, x)
     # A void sits on a line and a bridge between two.
     phase = {"void": 0.0, "bridge": 0.5}.get(label, rng.random())
-    metal = _edge(np.cos(2 * np.pi * (across / product.pitch + phase)) * 3)
+    metal = edge(np.cos(2 * np.pi * (across / product.pitch + phase)) * 3)
     if label == "bridge":
         slant = np.abs(along - across * rng.uniform(-0.5, 0.5))
-        link = _edge(rng.uniform(0.8, 2.5) - slant) * _edge(product.pitch / 2 - np.abs(across))
+        link = edge(rng.uniform(0.8, 2.5) - slant) * edge(product.pitch / 2 - np.abs(across))
         metal = np.maximum(metal, link)
     if label == "void":
         metal *= 1 - _spot(x, y, rng.uniform(2.5, 4.5), rng)
     image = product.substrate + (product.metal - product.substrate) * metal
     for axis in (x, y):  # the streets between dies
         street = rng.choice([-1, 1]) * rng.uniform(16, 70)
-        image += (0.22 - image) * _edge(3 - np.abs(axis - street))
+        image += (0.22 - image) * edge(3 - np.abs(axis - street))
     for _ in range(rng.poisson(2.5)):  # harmless grain, which looks like a faint particle
         grain_x, grain_y = rng.normal(0, 14, 2)
         image -= rng.uniform(0.05, 0.17) * _spot(x - grain_x, y - grain_y, rng.uniform(1, 2.5), rng)
@@ -79,13 +79,13 @@ def _foreign_matter(label: str, x: Plane, y: Plane, rng: np.random.Generator) ->
         )
     if label == "scratch":
         along, across = _turned(x, y, rng)
-        groove = _edge(rng.uniform(0.5, 1.3) - np.abs(across - rng.normal(0, 0.01) * along**2))
+        groove = edge(rng.uniform(0.5, 1.3) - np.abs(across - rng.normal(0, 0.01) * along**2))
         depth = rng.choice([-1, 1]) * rng.uniform(0.12, 0.3)
-        return np.asarray(depth * groove * _edge(rng.uniform(6, 26) - np.abs(along)))
+        return np.asarray(depth * groove * edge(rng.uniform(6, 26) - np.abs(along)))
     return 0.0
 
 
-def _edge(inside: Plane) -> Plane:
+def edge(inside: Plane) -> Plane:
     """1 inside a shape and 0 outside, with one pixel between."""
     return (inside + 0.5).clip(0, 1)
 
@@ -98,4 +98,4 @@ def _turned(x: Plane, y: Plane, rng: np.random.Generator) -> tuple[Plane, Plane]
 def _spot(x: Plane, y: Plane, radius: float, rng: np.random.Generator) -> Plane:
     along, across = _turned(x, y, rng)
     stretch = rng.uniform(1, 1.8)
-    return _edge(radius - np.sqrt(along**2 / stretch + across**2 * stretch))
+    return edge(radius - np.sqrt(along**2 / stretch + across**2 * stretch))

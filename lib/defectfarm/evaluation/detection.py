@@ -1,0 +1,76 @@
+"""Scores of a good-or-defective decision. Defective is positive, and a margin above 0 says so."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from defectfarm.evaluation.intervals import Interval, over_seeds
+from defectfarm.evaluation.metrics import Floats
+
+Flags = NDArray[np.bool_]
+Measure = Literal["auroc", "recall_at_5pct_false_alarms", "recall_at_1pct_false_alarms"]
+
+
+def roc(margins: Floats, defective: Flags, weights: Floats | None = None) -> tuple[Floats, Floats]:
+    """False-alarm rates and recalls as the threshold falls, for each row of `weights`."""
+    order = np.argsort(-margins, kind="stable")
+    ends_a_tie = np.append(np.diff(margins[order]) != 0, True)
+    ordered = (np.ones(len(margins)) if weights is None else weights)[..., order]
+
+    def rate(counted: Flags) -> Floats:
+        so_far = np.cumsum(ordered * counted[order], -1, np.float64)[..., ends_a_tie]
+        with np.errstate(invalid="ignore"):  # a resample may lack a class
+            return np.asarray(np.insert(so_far, 0, 0, -1) / so_far[..., -1:])
+
+    return rate(~defective), rate(defective)
+
+
+def ranking_scores(
+    margins: Floats, defective: Flags, weights: Floats | None = None
+) -> dict[str, Floats]:
+    """Those that need no threshold."""
+    alarms, recalls = roc(margins, defective, weights)
+    return {"auroc": np.trapezoid(recalls, alarms)} | {
+        f"recall_at_{limit}pct_false_alarms": (recalls * (alarms <= limit / 100 + 1e-9)).max(-1)
+        for limit in (5, 1)
+    }
+
+
+def detection_scores(margins: Floats, defective: Flags) -> dict[str, float]:
+    flagged = margins > 0
+    caught, alarms = int((flagged & defective).sum()), int((flagged & ~defective).sum())
+    defects, good = int(defective.sum()), int((~defective).sum())
+    return {name: float(value) for name, value in ranking_scores(margins, defective).items()} | {
+        "precision": caught / max(caught + alarms, 1),
+        "recall": caught / defects,
+        "f1": 2 * caught / (caught + alarms + defects),
+        "accuracy": float((flagged == defective).mean()),
+        "caught": caught,
+        "missed": defects - caught,
+        "false_alarms": alarms,
+        "passed": good - alarms,
+    }
+
+
+def good_images_needed(false_alarm_rate: float) -> int:
+    return math.ceil(1 / false_alarm_rate - 1e-9) - 1
+
+
+def threshold_for(good_scores: Floats, false_alarm_rate: float) -> float:
+    """A new good image scores higher with at most this chance, if it is like the held-out ones."""
+    above = math.floor((len(good_scores) + 1) * false_alarm_rate + 1e-9)
+    assert above >= 1, "too few good images for this rate"
+    return float(np.sort(good_scores)[-above])
+
+
+def rate_interval(counts: Floats, total: int) -> Interval:
+    """Clopper and Pearson's interval for the seeds' mean count, or the seeds' own where wider."""
+    mean, seeds = float(np.mean(counts)), over_seeds(np.asarray(counts) / total)
+    low = float(betaincinv(mean, total - mean + 1, 0.025)) if mean else 0.0
+    high = float(betaincinv(mean + 1, total - mean, 0.975)) if mean < total else 1.0
+    if seeds.low is not None and seeds.high is not None:
+        low, high = max(0.0, min(low, seeds.low)), min(1.0, max(high, seeds.high))
+    return Interval(seeds.mean, low, high)

@@ -1,0 +1,1 @@
+"""More defects from a few: the CycleGAN, the checks on what it makes, and the cheap remedies."""

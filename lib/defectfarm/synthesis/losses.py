@@ -1,0 +1,73 @@
+"""The cycle loss of Alam and Kehtarnavaz: α·L1 + β·LPIPS + γ·(1 − SSIM)."""
+
+import warnings
+from functools import cache
+
+import torch
+from pytorch_msssim import ssim
+from torch import Tensor, nn
+
+from defectfarm.models.pretrained import VGG16, load_weights
+from defectfarm.models.worker import Precision, channels_last, mixed_precision
+from defectfarm.synthesis.settings import Generator
+
+
+class Perceptual(nn.Module):
+    """LPIPS on VGG16. Only its convolutions run in bfloat16, and its gradient is always finite."""
+
+    def __init__(self) -> None:
+        import lpips  # slow to import, and plain CycleGAN does not need it
+
+        super().__init__()
+        with warnings.catch_warnings(action="ignore"):
+            # `pnet_rand` stops torchvision's own download. The real weights follow.
+            self.lpips = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+        names = {name: "features." + name.partition(".")[2] for name in self.lpips.net.state_dict()}
+        weights = load_weights(VGG16, names.values())
+        self.lpips.net.load_state_dict({name: weights[stored] for name, stored in names.items()})
+        self.eval().requires_grad_(False)
+
+    def layers(self, images: Tensor, precision: Precision) -> list[Tensor]:
+        """Unit-length features, as images × height × width × channels."""
+        scaled = self.lpips.scaling_layer(images).contiguous(memory_format=torch.channels_last)
+        with mixed_precision(images.device, precision):
+            layers = [layer.permute(0, 2, 3, 1).float() for layer in self.lpips.net(scaled)]
+        # The library divides by a square root whose gradient is NaN where all features are zero.
+        return [layer * (layer.square().sum(3, keepdim=True) + 1e-10).rsqrt() for layer in layers]
+
+    def forward(self, images: Tensor, targets: Tensor, precision: Precision) -> Tensor:
+        ours, theirs = self.layers(images, precision), self.layers(targets, precision)
+        distances = [
+            (first - second).square().mean((1, 2)) @ linear.model[-1].weight.flatten()
+            for first, second, linear in zip(ours, theirs, self.lpips.lins, strict=True)
+        ]
+        return torch.stack(distances).sum(0)
+
+
+@cache
+def perceptual_on(device: torch.device) -> Perceptual:
+    return channels_last(Perceptual(), device)
+
+
+class CycleLoss:
+    """Call it outside autocast: SSIM is wrong in 16 bits."""
+
+    TERMS = ("l1", "lpips", "ssim")
+
+    def __init__(self, settings: Generator, channels: int, device: torch.device) -> None:
+        self._settings = settings
+        self._perceptual = perceptual_on(device) if settings.beta else None
+        bell = (-((torch.arange(11, device=device) - 5) ** 2) / (2 * 1.5**2)).exp()
+        # The library's own window, made here because it would copy one to the GPU at every call.
+        self._window = (bell / bell.sum()).repeat(channels, 1, 1, 1)
+
+    def __call__(self, back: Tensor, real: Tensor, precision: Precision) -> Tensor:
+        """The three weighted terms."""
+        settings = self._settings
+        lpips = structure = back.new_zeros(())
+        if self._perceptual:
+            lpips = self._perceptual(back, real, precision).mean()
+        if settings.gamma:
+            structure = 1 - ssim((back + 1) / 2, (real + 1) / 2, data_range=1, win=self._window)
+        l1 = (back - real).abs().mean()
+        return torch.stack([settings.alpha * l1, settings.beta * lpips, settings.gamma * structure])

@@ -1,0 +1,202 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from defectfarm import api
+from defectfarm.data import images
+from defectfarm.data.datasets import Dataset
+from defectfarm.data.folds import rare_defect_fold
+from defectfarm.errors import UserError
+from defectfarm.experiments.augmentations import CHEAP, Examples
+from defectfarm.synthesis import checks
+from defectfarm.synthesis.networks import Translator
+from tests.helpers import (
+    QUICK_COMPARISON,
+    QUICK_SYNTHESIS,
+    QUICK_TRAINING,
+    assignment,
+    run_inline,
+    write_image,
+)
+
+
+@pytest.fixture
+def nothing_screened_out(monkeypatch):
+    """A generator of a few steps makes little that passes."""
+    monkeypatch.setattr(checks, "screen", lambda made, *_: np.full(len(made), checks.KEPT))
+
+
+def learnt(run):
+    """Every generator, synthetic image, model and threshold of a run."""
+    files = [file for unit in (run.folder / "units").children() for file in unit.children()]
+    kept = [f for f in files if f.name.endswith(".safetensors") or f.name == "images.parquet"]
+    return {file.parts[-2:]: file.read_bytes() for file in kept}
+
+
+def with_inverted(monkeypatch, rows):
+    pixels = Dataset.pixels
+
+    def tampered(dataset, preprocessing):
+        found = np.array(pixels(dataset, preprocessing))
+        found[rows] = 255 - found[rows]
+        return found
+
+    monkeypatch.setattr(Dataset, "pixels", tampered)
+
+
+EVERY_WAY = {"augmentations": [*CHEAP, "cyclegan"], "real_defects": 2}
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        QUICK_SYNTHESIS | {"real_defects": 2},
+        QUICK_COMPARISON | EVERY_WAY,
+        QUICK_COMPARISON | {"folds": 2, "real_defects": 2},
+    ],
+    ids=["synthesize", "compare", "folds"],
+)
+def test_no_test_image_reaches_a_generator_a_model_or_a_threshold(
+    epoxy, job, nothing_screened_out, monkeypatch
+):
+    honest = learnt(run_inline(job))
+    with_inverted(monkeypatch, epoxy.labelled("test"))
+    assert learnt(run_inline(job)) == honest
+    with_inverted(monkeypatch, epoxy.labelled("train"))
+    changed = learnt(run_inline(job))
+    assert all(changed[name] != content for name, content in honest.items())
+
+
+def test_only_the_drawn_defects_are_used(epoxy, nothing_screened_out, monkeypatch):
+    job = QUICK_COMPARISON | {"augmentations": ["paste+cyclegan"], "real_defects": 2}
+    honest = learnt(run_inline(job))
+    defects = np.flatnonzero(epoxy.table.label != "good")
+    with_inverted(monkeypatch, np.setdiff1d(defects, assignment(job).job.draw(epoxy, 0).defective))
+    assert learnt(run_inline(job)) == honest
+
+
+def test_each_defect_is_tested_once_by_a_fold_that_never_saw_it(epoxy):
+    folds = [rare_defect_fold(epoxy, "good", fold, 3, 0).table for fold in range(3)]
+    times_tested = sum(table.split == "test" for table in folds)
+    assert (times_tested == (epoxy.table.split != "test")).all()
+    assert all(set(table.label[table.split == "validation"]) == {"good"} for table in folds)
+
+
+def test_a_generator_that_copies_gives_no_data_set(epoxy, monkeypatch):
+    forward = Translator.forward
+    monkeypatch.setattr(Translator, "forward", lambda self, x: x + 0 * forward(self, x))
+    run = run_inline(QUICK_SYNTHESIS | {"save_as": "copies"})
+    assert (run.state().metrics["copied"], run.state().metrics["kept"]) == (24, 0)
+    assert not Dataset.exists("copies")
+
+
+def test_synthetic_images_train_only_where_their_lineage_allows(
+    epoxy, wafers, nothing_screened_out
+):
+    run_inline(QUICK_SYNTHESIS | {"save_as": "more"})
+    more = Dataset.open("more")
+    assert (more.title, set(more.table.split), more.record.rows) == (
+        "more (synthetic)",
+        {"train"},
+        24,
+    )
+    training = QUICK_TRAINING | {"dataset": "epoxy", "synthetic": "more"}
+    assert "and 24 synthetic images" in api.report(run_inline(training).id)
+    comparison = QUICK_COMPARISON | {"synthetic": "more", "augmentations": "stored"}
+    added = run_inline(comparison).unit_folder("compact-stored-seed0") / "added.parquet"
+    assert added.read_table().added.tolist() == [24]
+    for job, cause in [
+        (comparison | {"seeds": 2}, "saw labels that seed 1 does not hold"),
+        (comparison | {"folds": 2, "real_defects": None}, "saw labels that seed 0 does not hold"),
+        (training | {"dataset": "wafers"}, "not in the train split"),
+        (training | {"synthetic": "wafers"}, "has no lineage"),
+        (training | {"size": 64}, "no larger size"),
+        (QUICK_TRAINING | {"dataset": "more"}, "holds only generated defects"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            assignment(job)
+
+
+def test_synthetic_images_have_the_sources_channels_and_depth(
+    tmp_path, workspace, nothing_screened_out
+):
+    for number in range(12):
+        path = tmp_path / "in/train" / ("good" if number else "bad") / f"{number}.png"
+        deep = write_image(path, number, (32, 32)).astype(np.uint16) * 8 + 1000
+        Image.fromarray(deep).save(path)
+    api.import_dataset(tmp_path / "in", name="epoxy")
+    run_inline(QUICK_SYNTHESIS | {"real_defects": 1, "save_as": "more"})
+    more = Dataset.open("more")
+    frame = images.decode(next(iter(more.files(more.table.shard[0]).values())))
+    assert (frame.dtype, frame.shape, more.record.levels) == (np.uint16, (32, 32, 1), (1000, 3040))
+    assert 1000 <= frame.min() < frame.max() <= 3040
+
+
+def test_the_default_finds_and_places_a_defect_with_no_example(
+    tmp_path, workspace, untrained_weights
+):
+    for number, split in enumerate(["train"] * 8 + ["validation"] * 4 + ["test"] * 2):
+        pixels = write_image(
+            path := tmp_path / "in" / split / "good" / f"{number}.png", number, (64, 96)
+        )
+        Image.fromarray(pixels := pixels // 16 + 100).save(path)
+    pixels[8:20, 66:84] = 255
+    (spot := tmp_path / "in/test/spot").mkdir()
+    Image.fromarray(pixels).save(spot / "1.png")
+    api.import_dataset(tmp_path / "in", name="epoxy")
+    run = run_inline(
+        QUICK_COMPARISON | {"recognisers": "default", "real_defects": 0, "size": "auto"}
+    )
+    assert "Where the defect is" in api.report(run.id)
+    api.promote(run.id, "spots")
+    [answer] = api.predict("spots", spot)["predictions"]
+    assert answer["label"] == "defective"
+    assert (66 <= answer["defect_x"] < 84, 8 <= answer["defect_y"] < 20) == (True, True)
+    assert (
+        api.evaluate("spots", "epoxy")["metrics"]["accuracy"]
+        == run.state().metrics["methods"][0]["accuracy"]
+    )
+
+
+def test_clusters_need_no_labels_and_take_the_users_names(tmp_path, workspace):
+    for number in range(20):
+        pixels = write_image(path := tmp_path / "in" / f"{number:02}.png", number)
+        Image.fromarray(pixels // 4 + 190 * (number % 2)).save(path)
+    api.import_dataset(tmp_path / "in", name="blind")
+    job = {"kind": "cluster", "dataset": "blind", "recogniser": "autoencoder_kmeans", "size": 16}
+    api.promote(run_inline(job | {"epochs": 2, "names": ["a", "b"]}).id, "blind")
+    labels = [answer["label"] for answer in api.predict("blind", tmp_path / "in")["predictions"]]
+    assert labels in (["a", "b"] * 10, ["b", "a"] * 10)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"good": "god"}, "Did you mean 'good'"),
+        ({"real_defects": 99}, "real_defects is 99"),
+        ({"real_defects": 0}, "With no real defect"),
+        ({"false_alarm_rate": 0.01}, "takes 99 held-out good images"),
+        ({"augmentations": "clasic"}, "Did you mean 'classic'"),
+        ({"paper_protocol": True}, "add a CycleGAN"),
+    ],
+)
+def test_a_comparison_that_cannot_work_is_refused(epoxy, changes, cause):
+    with pytest.raises(UserError, match=cause):
+        assignment(QUICK_COMPARISON | changes)
+
+
+@pytest.mark.parametrize(("added", "share", "real"), [(0, 0.5, 100), (30, 0.5, 50), (30, 0, 4)])
+def test_balancing_repeats_defects_to_match_the_good_images(added, share, real):
+    examples = Examples(*(torch.zeros(count) for count in (100, 4, 0, added)))
+    rows, labels = examples.rows_and_labels(True, share)
+    assert (np.bincount(labels).tolist(), np.isin(rows, range(100, 104)).sum()) == (
+        [100, 100],
+        real,
+    )
+
+
+@pytest.mark.slow
+def test_the_default_on_real_weights_catches_epoxy_defects(epoxy):
+    run = run_inline(QUICK_COMPARISON | {"recognisers": "default", "size": "auto"})
+    assert run.state().metrics["methods"][0]["auroc"] > 0.85

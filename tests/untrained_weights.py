@@ -1,0 +1,21 @@
+"""Random weights in the backbones' real files, for checks that must not download."""
+
+import timm
+import torch
+from safetensors.torch import save_file
+from torchvision.models import vgg
+
+from defectfarm.models.pretrained import DINOV2, VGG16
+
+
+def write_untrained_weights(folder):
+    torch.manual_seed(0)
+    convolutions = torch.nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])})
+    for weight in convolutions.parameters():
+        if weight.dim() > 1:
+            torch.nn.init.kaiming_normal_(weight)
+    transformer = timm.create_model(DINOV2.removeprefix("timm/"), init_values=1.0)
+    for name, network in {VGG16: convolutions, DINOV2: transformer}.items():
+        (folder / name).mkdir(parents=True)
+        save_file(network.state_dict(), folder / name / "model.safetensors")
+    return folder
