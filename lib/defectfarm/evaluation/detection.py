@@ -33,7 +33,7 @@ def ranking_scores(
 ) -> dict[str, Floats]:
     """Those that need no threshold."""
     alarms, recalls = roc(margins, defective, weights)
-    return {"auroc": np.trapezoid(recalls, alarms)} | {
+    return {"auroc": np.asarray(np.trapezoid(recalls, alarms))} | {
         f"recall_at_{limit}pct_false_alarms": (recalls * (alarms <= limit / 100 + 1e-9)).max(-1)
         for limit in (5, 1)
     }

@@ -54,7 +54,7 @@ class Backbone(nn.Module):
         for done, number in enumerate(numbers):
             worker.progress(f"features, {done / len(numbers):.0%}")
             chunk = pixels[number * _IMAGES_A_CHUNK :][:_IMAGES_A_CHUNK]
-            digest = hashlib.sha256(chunk.cpu().contiguous().numpy()).hexdigest()
+            digest = hashlib.sha256(chunk.cpu().contiguous().numpy().data).hexdigest()
             fill = partial(self._compute, chunk.to(worker.device), precision)
             stored = cached_array(key + digest, (len(chunk), *self.output_shape), np.float16, fill)
             inside = rows // _IMAGES_A_CHUNK == number

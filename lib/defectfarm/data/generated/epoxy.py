@@ -29,12 +29,12 @@ def _drop_image(label: str, rng: np.random.Generator) -> Frame:
     brushing = 1 + gaussian_filter(rng.normal(0, 0.2, x.shape), (0.6, 6))
     image = _mix(_SUBSTRATE, _PAD * brushing[..., None], pad)
     if label != "missing":
-        depth = _ring_depth(label, *(axis - rng.normal(0, 2) for axis in (x, y)), rng)
+        depth = _ring_depth(label, x - rng.normal(0, 2), y - rng.normal(0, 2), rng)
         dome = gaussian_filter(np.sqrt(depth.clip(0)), 1.2)
         shine = np.gradient(dome, axis=0) + np.gradient(dome, axis=1)
         image = _mix(image, _EPOXY + rng.uniform(0.25, 0.45) * shine[..., None], edge(depth))
     image = gaussian_filter(image, (0.6, 0.6, 0)) * rng.uniform(0.88, 1.1)
-    return ((image + rng.normal(0, 0.015, image.shape)).clip(0, 1) * 255).astype(np.uint8)
+    return np.asarray((image + rng.normal(0, 0.015, image.shape)).clip(0, 1) * 255, np.uint8)
 
 
 def _ring_depth(label: str, x: Plane, y: Plane, rng: np.random.Generator) -> Plane:
