@@ -1,8 +1,10 @@
 """Small builders that many tests share."""
 
+import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,15 @@ ROOT = Path(__file__).parents[1]
 QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "size": 32, "epochs": 2}
 QUICK_SIMULATION = QUICK_TRAINING | {"kind": "simulate", "budget": 100, "seeds": 2}
 
+QUICK_SWEEP = QUICK_TRAINING | {
+    "kind": "sweep",
+    "of": "train",
+    "model": "mlp",
+    "size": 16,
+    "trials": 3,
+    "refit": False,
+    "search": {"learning_rate": {"log": [1e-4, 1e-2]}},
+}
 TINY_GENERATOR = {"size": 32, "width": 4, "blocks": 1, "pairs": 80, "beta": 0, "gamma": 0}
 QUICK_SYNTHESIS = {
     "kind": "synthesize",
@@ -68,9 +79,16 @@ def write_image(path, seed=0, shape=(24, 24)):
     return pixels
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, ignoring=()):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        with suppress(ignoring):
+            if found := condition():
+                return found
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
-    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

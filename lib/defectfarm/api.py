@@ -40,25 +40,45 @@ def generate(name: str, folder: Path | str) -> Result:
     return {"manifest": str(generated.generate(name, Path(folder))), "synthetic": True}
 
 
-def run(job: Path | str | Mapping[str, Any], *overrides: str) -> Result:
-    """Runs a job file, or its contents as a mapping. Overrides look like `filter.eps=5`."""
-    from defectfarm.experiments.loading import load_job
+def run(
+    job: Path | str | Mapping[str, Any] | None,
+    *overrides: str,
+    resume: str | None = None,
+    dry_run: bool = False,
+) -> Result:
+    """Runs a job file, or its contents as a mapping. Overrides look like `filter.eps=5`.
 
-    loaded = load_job(job, overrides)
+    `resume` goes on with that run, whose own job is used if `job` is None.
+    """
+    from defectfarm.errors import UserError
+    from defectfarm.experiments.loading import load_job
+    from defectfarm.workspace.runs import Run
+
+    earlier = Run.open(resume) if resume else None
+    if job is None and earlier is None:
+        raise UserError("Name a job file, or a run to go on with as --resume RUN.")
+    loaded = load_job(earlier.record().job if earlier and job is None else job or {}, overrides)
     from defectfarm.farm.runner import run_job
 
-    return run_job(loaded)
+    return run_job(loaded, earlier, dry_run)
 
 
-def report(run: str) -> str:
-    """The HTML of a finished run's report."""
+def report(run: str) -> Result:
+    """A run's report, as `html` and as its place. An unfinished sweep's is drawn now."""
     from defectfarm.errors import UserError
     from defectfarm.workspace.runs import Run
 
     found = Run.open(run)
-    if (status := found.state().status) != "finished":
-        raise UserError(f"The run {run} has no report: its status is {status}.")
-    return (found.folder / "report.html").read_bytes().decode()
+    file, status = found.folder / "report.html", found.state().status
+    if status != "finished":
+        if found.record().kind != "sweep":
+            raise UserError(f"The run {run} has no report: its status is {status}.")
+        from defectfarm.experiments.resuming import stored_work
+        from defectfarm.experiments.summary import write_report
+
+        file = found.folder / "partial-report.html"
+        write_report(stored_work(found), file.name)
+    return {"report": str(file), "status": status, "html": file.read_bytes().decode()}
 
 
 def promote(run: str, model: str, unit: str | None = None) -> Result:

@@ -1,6 +1,7 @@
 """Faults that the user can put right. They are shown as one message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +15,24 @@ class NotFoundError(UserError):
 
 class LimitError(UserError):
     """Input past a stated limit."""
+
+
+class StorageError(UserError):
+    """The workspace is full, read-only or out of reach."""
+
+
+@contextmanager
+def naming_user_errors() -> Iterator[None]:
+    """Libraries wrap what our callbacks raise. This brings a `UserError` back out."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, UserError):
+            cause = getattr(cause, "cause", None) or cause.__cause__ or cause.__context__
+        if cause is None or cause is error:
+            raise
+        raise cause from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

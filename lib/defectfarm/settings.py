@@ -1,7 +1,8 @@
 """The base of everything that a job file can set."""
 
+import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any
 
 from pydantic import (
@@ -12,6 +13,7 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from ruamel.yaml import YAML
 
 from defectfarm.errors import suggestion
 
@@ -75,3 +77,35 @@ def explain(error: ValidationError, section: str = "") -> str:
     return "; ".join(
         f"{key}: {', or '.join(texts)}".removeprefix(": ") for key, texts in causes.items()
     )
+
+
+def with_value(values: Mapping[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A copy in which the dotted `key` is set."""
+    head, _, rest = key.partition(".")
+    if rest:
+        section = values.get(head)
+        value = with_value(section if isinstance(section, Mapping) else {}, rest, value)
+    return {**values, head: value}
+
+
+def value_at(values: Any, key: str) -> Any:
+    for step in key.split("."):
+        values = values.get(step) if isinstance(values, dict) else None
+    return values
+
+
+def differences(before: Any, after: Any, key: str = "") -> list[str]:
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return [] if before == after else [f"{key} was {before} and is now {after}"]
+    return [
+        change
+        for name in before | after
+        for change in differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+    ]
+
+
+def to_yaml(values: Mapping[str, Any]) -> bytes:
+    writer = YAML(typ="safe", pure=True)
+    writer.default_flow_style = writer.representer.sort_base_mapping_type_on_output = False
+    writer.dump(values, file := io.BytesIO())
+    return file.getvalue()

@@ -102,7 +102,7 @@ def test_synthetic_images_train_only_where_their_lineage_allows(
         24,
     )
     training = QUICK_TRAINING | {"dataset": "epoxy", "synthetic": "more"}
-    assert "and 24 synthetic images" in api.report(run_inline(training).id)
+    assert "and 24 synthetic images" in api.report(run_inline(training).id)["html"]
     comparison = QUICK_COMPARISON | {"synthetic": "more", "augmentations": "stored"}
     added = run_inline(comparison).unit_folder("compact-stored-seed0") / "added.parquet"
     assert added.read_table().added.tolist() == [24]
@@ -148,7 +148,7 @@ def test_the_default_finds_and_places_a_defect_with_no_example(
     run = run_inline(
         QUICK_COMPARISON | {"recognisers": "default", "real_defects": 0, "size": "auto"}
     )
-    assert "Where the defect is" in api.report(run.id)
+    assert "Where the defect is" in api.report(run.id)["html"]
     api.promote(run.id, "spots")
     [answer] = api.predict("spots", spot)["predictions"]
     assert answer["label"] == "defective"

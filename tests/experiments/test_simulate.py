@@ -55,7 +55,7 @@ def test_labels_that_were_not_bought_and_held_out_images_change_nothing(wafers, 
 def test_a_unit_goes_on_from_its_checkpoint_to_the_same_curve(wafers, tmp_path):
     steps = []
 
-    def die_in_round_two(message):
+    def die_in_round_two(message, share):
         steps.append(message)
         if len(steps) == 4:
             raise KeyboardInterrupt
@@ -66,7 +66,10 @@ def test_a_unit_goes_on_from_its_checkpoint_to_the_same_curve(wafers, tmp_path):
     options = {"epochs": 30, "size": 16}
     with pytest.raises(KeyboardInterrupt):
         outcome(wafers, worker(die_in_round_two), **options)
-    resumed, whole = outcome(wafers, worker(steps.append), **options), outcome(wafers, **options)
+    resumed, whole = (
+        outcome(wafers, worker(lambda message, share: steps.append(message)), **options),
+        outcome(wafers, **options),
+    )
     assert steps[4] == steps[3] == "75 labels, step 90 of 90"
     assert resumed.model.weights() == whole.model.weights()
     for name in ("guesses", "queries"):
@@ -78,4 +81,4 @@ def test_a_filter_without_positions_says_that_it_did_nothing(tmp_path, workspace
         write_image(tmp_path / "in" / "ab"[number % 2] / f"{number}.png", number)
     api.import_dataset(tmp_path / "in", name="wafers")
     run = run_inline(QUICK_SIMULATION | {"start": 6, "seeds": 1, "filter": {"scope": "wafer"}})
-    assert "did nothing: the data set has no positions" in api.report(run.id)
+    assert "did nothing: the data set has no positions" in api.report(run.id)["html"]

@@ -3,14 +3,13 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, free_port
 
 CLIENT = ROOT / ".venv/client/bin"
 
@@ -18,8 +17,7 @@ CLIENT = ROOT / ".venv/client/bin"
 @pytest.fixture(scope="module")
 def head(tmp_path_factory):
     folder = tmp_path_factory.mktemp("head")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     environment = os.environ | {
         "DEFECTFARM_HOME": str(folder / "workspace"),
         "CONNECTIONS_LOG": str(folder / "connections"),

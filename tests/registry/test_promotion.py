@@ -78,6 +78,6 @@ def test_without_validation_labels_every_answer_is_for_review(tmp_path, workspac
         write_image(tmp_path / "in/train" / "ab"[number % 2] / f"{number}.png", number)
     api.import_dataset(tmp_path / "in", name="wafers")
     run = run_inline(QUICK_TRAINING | {"model": "svm"})
-    assert "There is no score" in api.report(run.id)
+    assert "There is no score" in api.report(run.id)["html"]
     assert not api.promote(run.id, "blind")["calibrated"]
     assert all(p["review"] for p in api.predict("blind", tmp_path / "in")["predictions"])

@@ -3,11 +3,13 @@
 import pandas as pd
 import pytest
 import requests
+from ray import serve
 
 from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.serving.app import MAX_BODY_BYTES
+from defectfarm.serving.deployment import application
 from tests.helpers import QUICK_COMPARISON, run_inline, wait_for
 
 
@@ -91,3 +93,19 @@ def test_a_recogniser_is_served_with_the_answers_of_its_run(
     ]
     assert [a["label"] == "defective" for a in answers] == (tested.margin > 0).tolist()
     assert all(("heatmap" in answer) == (name == "default") for answer in answers)
+
+
+def test_the_app_of_a_cluster_file_answers_only_with_its_key(address, monkeypatch):
+    monkeypatch.setenv("DEFECTFARM_API_KEY", "opens")
+    keyed = application({})
+    keyed._bound_deployment.ray_actor_options["runtime_env"]["env_vars"]["DEFECTFARM_API_KEY"] = (
+        "opens"
+    )
+    serve.run(keyed, name="keyed", route_prefix="/keyed")
+    try:
+        for key, status in (("opens", 200), ("open", 401), (None, 401)):
+            headers = {"Authorization": f"Bearer {key}"} if key else {}
+            assert requests.get(f"{address}/keyed/v1/models", headers=headers).status_code == status
+        assert requests.post(f"{address}/keyed/v1/models/wafers/predict", b"").status_code == 401
+    finally:
+        serve.delete("keyed")

@@ -99,7 +99,7 @@ def test_a_bad_loss_stops_the_run_and_its_last_checkpoint_ends_the_same(tmp_path
     whole, broken, resumed = (gan(w, pairs=120, gamma=1) for w in (None, worker(), worker()))
     training.train(whole, GOOD, DEFECTIVE, 0)
 
-    def poison_after_80_pairs(message):
+    def poison_after_80_pairs(message, share):
         if message.startswith("80 "):
             broken.cycle_loss._window *= torch.nan
 

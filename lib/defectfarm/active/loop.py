@@ -43,6 +43,13 @@ class Plan(Learner):
         multiples = max(1, round(self.growth * labels / self.query))
         return min(multiples * self.query, self.budget - labels)
 
+    def expected_rounds(self, pool: int) -> int:
+        """If no batch is short."""
+        labels, rounds = pool if self.start == "all" else self.start, 1
+        while labels < min(self.budget, pool) and rounds != self.rounds:
+            labels, rounds = labels + self.wanted(labels), rounds + 1
+        return rounds
+
 
 @dataclass
 class Loop:

@@ -1,6 +1,7 @@
 """Runs the loop against labels that are already known, and records every round."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,9 @@ class History:
     """Round; row; `start`, `kept`, `refilled` or `dropped`; whether the strategy asked for it."""
 
 
-def simulate(loop: Loop, oracle: Labels, watched: Rows, worker: Worker) -> History:
+def simulate(
+    loop: Loop, oracle: Labels, watched: Rows, worker: Worker, on_round: Callable[[History], None]
+) -> History:
     """`oracle` has every row's label. The model's answers for `watched` steer nothing."""
     began = time.perf_counter()
     if saved := worker.restore():
@@ -37,7 +40,10 @@ def simulate(loop: Loop, oracle: Labels, watched: Rows, worker: Worker) -> Histo
         return {"loop": loop.state(), "seconds": time.perf_counter() - began, **vars(history)}
 
     def on_progress(done: int, total: int) -> None:
-        worker.progress(f"{len(loop.rows)} labels, step {done} of {total}")
+        share = min(
+            1, (loop.rounds_done + done / total) / loop.plan.expected_rounds(len(loop.pool))
+        )
+        worker.progress(f"{len(loop.rows)} labels, step {done} of {total}", share)
         worker.save_if_due(state)
 
     while True:
@@ -45,6 +51,7 @@ def simulate(loop: Loop, oracle: Labels, watched: Rows, worker: Worker) -> Histo
         guesses = torch.from_numpy(loop.model.predict(loop.pixels, watched).argmax(1))
         seconds = time.perf_counter() - began
         history.rounds.append({"labels": len(loop.rows), "seconds": seconds, "guesses": guesses})
+        on_round(history)
         if (batch := loop.next_batch()) is None:
             return history
         loop.add(batch.rows, oracle[batch.rows])

@@ -60,12 +60,23 @@ def import_dataset(
 
 @app.command()
 def run(
-    job: Annotated[Path, Argument(help="A job file.")],
-    overrides: Annotated[list[str] | None, Argument(help="key=value or a.b=value")] = None,
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="JOB.yaml [key=value ...]", show_default=False)
+    ] = None,
+    resume: Annotated[
+        str | None,
+        Option(metavar="RUN", help="Go on with this run. The job file is then optional."),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only check it and estimate its time.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run a job on Ray and write its report."""
-    emit(api.run(job, *overrides or []), as_json, ["run", "verdict", "report", "model"])
+    overrides = arguments or []
+    job = overrides.pop(0) if overrides and not (resume and "=" in overrides[0]) else None
+    result = api.run(job, *overrides, resume=resume, dry_run=dry_run)
+    emit(result, as_json, [] if dry_run else ["run", "verdict", "report", "model"])
 
 
 @app.command()
@@ -75,7 +86,8 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Say where a run's report is, or copy it out of the workspace."""
-    html = api.report(run)
+    result = api.report(run)
+    html = result.pop("html")
     if out == Path("-"):
         # A job's log carries ASCII safely, whatever the encodings on the way.
         print(html.encode("ascii", "xmlcharrefreplace").decode())
@@ -85,7 +97,7 @@ def report(
             out.write_text(html, encoding="utf-8")
         except OSError as error:
             raise UserError(f"Cannot write {out}: {error.strerror}.") from error
-    emit({"report": str(out or api.show("runs", run)["path"] + "/report.html")}, as_json)
+    emit(result | ({"report": str(out)} if out else {}), as_json)
 
 
 @app.command()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -60,6 +60,8 @@ class DatasetRecord(Record):
 class Dataset:
     folder: Location
     record: DatasetRecord
+    splits: NDArray[np.str_] | None = None
+    """In place of the stored ones, for a fold or a sweep's trial."""
 
     @staticmethod
     def location(name: str) -> Location:
@@ -89,18 +91,16 @@ class Dataset:
         return Dataset.open(name, root=Location(self.folder.root))
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Dataset":
-        """A view for this process only."""
-        view = Dataset(self.folder, self.record)
-        vars(view)["table"] = self.table.assign(split=splits)
-        return view
+        return Dataset(self.folder, self.record, splits)
 
-    def __reduce__(self) -> tuple[type["Dataset"], tuple[Location, DatasetRecord]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Workers read the table themselves."""
-        return Dataset, (self.folder, self.record)
+        return Dataset, (self.folder, self.record, self.splits)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return (self.folder / "defects" / f"{self.record.version}.parquet").read_table()
+        stored = _read_once(self.folder / "defects" / f"{self.record.version}.parquet")
+        return stored.copy(deep=False) if self.splits is None else stored.assign(split=self.splits)
 
     @cached_property
     def labels(self) -> NDArray[np.int64]:
@@ -164,3 +164,9 @@ class Dataset:
                     [files[frame] for frame in by_frame],
                     [numbers[i] for i in by_frame.values()],
                 )
+
+
+@lru_cache(4)
+def _read_once(table: Location) -> pd.DataFrame:
+    """Its name holds its version, so it never changes."""
+    return table.read_table()

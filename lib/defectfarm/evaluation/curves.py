@@ -61,3 +61,10 @@ def compare_areas(
         )
 
     return paired_difference(areas(first), areas(second), weights.shape[1])
+
+
+def elbow(places: Floats, scores: Floats) -> float:
+    """Where the curve, up to its highest point, rises furthest above its chord."""
+    places, scores = places[: scores.argmax() + 1], scores[: scores.argmax() + 1]
+    above = scores - np.interp(places, places[[0, -1]], scores[[0, -1]])
+    return float(places[above.argmax()] if above.max() > 0 else places[-1])

@@ -42,3 +42,6 @@ def scores(truth: Labels, guess: Labels, classes: int) -> dict[str, float]:
 def confusion(truth: Labels, guess: Labels, classes: int) -> NDArray[np.int64]:
     """Rows are the true classes."""
     return np.bincount(truth * classes + guess, minlength=classes**2).reshape(classes, classes)
+
+
+SCORE_NAMES = tuple(scores(np.zeros(1, np.int64), np.zeros(1, np.int64), 1))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import pandas as pd
 from pydantic import AfterValidator, Field, PositiveInt
@@ -50,6 +50,9 @@ class RecogniserUnit(Unit):
 
 
 class CompareJob(Training, RareDefectJob):
+    free_on_resume = RareDefectJob.free_on_resume | {"workers"}
+    objective_names = (*get_args(Measure), "precision", "recall", "f1", "accuracy")
+
     kind: Literal["compare"] = "compare"
     seeds: int = Field(5, ge=1, le=10_000)
     """How many times everything is repeated. One seed gives no verdict."""
@@ -144,6 +147,19 @@ class CompareJob(Training, RareDefectJob):
             if kind.backbone_type:
                 weights_file(kind.backbone_type.weights)
 
+    def check_one_method(self) -> None:
+        if len(self.recognisers) * len(self.augmentations) > 1:
+            raise UserError("A sweep of comparisons takes one recogniser and one augmentation.")
+
+    def stand_in(self, unit: Unit) -> Unit:
+        if isinstance(unit, RecogniserUnit) and (
+            unit.paper_protocol or self.variants(unit.augmentation)
+        ):
+            return replace(
+                unit, arm=f"{unit.recogniser}-paste", augmentation="paste", paper_protocol=False
+            )
+        return unit
+
     def _check_view(self, view: Dataset, seed: int) -> None:
         self.check_draw(view)
         kinds = [RECOGNISERS[name] for name in self.recognisers]
@@ -171,7 +187,7 @@ class CompareJob(Training, RareDefectJob):
         if isinstance(unit, GeneratorUnit):
             return recognition.train_generator(self, unit, self.view(dataset, unit), worker)
         assert isinstance(unit, RecogniserUnit)
-        return recognition.Trial(self, unit, dataset, worker, run).outcome()
+        return recognition.Recognition(self, unit, dataset, worker, run).outcome()
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         from defectfarm.reports.detection import Comparison  # workers need no plotting

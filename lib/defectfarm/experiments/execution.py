@@ -3,20 +3,23 @@
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import cast
 
 import torch
 from threadpoolctl import threadpool_limits
 
 import defectfarm
 from defectfarm.data.datasets import Dataset
+from defectfarm.errors import StorageError
 from defectfarm.experiments.job import Job, Unit
-from defectfarm.experiments.loading import to_yaml
-from defectfarm.models.worker import Worker
-from defectfarm.workspace.runs import Run, RunRecord, UnitRecord
-from defectfarm.workspace.storage import Location
+from defectfarm.models.worker import Milestone, Worker
+from defectfarm.settings import to_yaml
+from defectfarm.workspace.runs import Run, RunRecord, State, UnitRecord
+from defectfarm.workspace.storage import Location, home, unique_stamp
 
 _SECONDS_BETWEEN_PROGRESS = 2
 
@@ -28,20 +31,39 @@ class Assignment:
     run: Run
     job: Job
     dataset: Dataset
+    trial_progress: Location | None = None
+    """Set for a sweep's trial, which shows its progress there and keeps no models."""
 
     @classmethod
-    def create(cls, job: Job, dataset: Dataset) -> "Assignment":
-        resolved = {"kind": job.kind} | job.model_dump(mode="json")
+    def create(cls, job: Job, dataset: Dataset, name: str | None = None) -> "Assignment":
         record = RunRecord(
             kind=job.kind,
-            job=resolved,
+            job={},
             dataset=job.dataset,
             dataset_version=dataset.record.version,
+            inputs={other: dataset.sibling(other).record.version for other in job.inputs()},
             code=_code_versions(),
         )
-        run = Run.create(record)
-        (run.folder / "job.yaml").write_bytes(to_yaml(resolved))
-        return cls(run, job, dataset)
+        work = cls(Run(home() / "runs" / (name or f"{job.kind}-{unique_stamp()}")), job, dataset)
+        try:
+            work.run.set_state(State(status="running"))
+            work.store_job(record)
+        except StorageError:
+            work.run.folder.delete()
+            raise
+        return work
+
+    def store_job(self, record: RunRecord) -> None:
+        """A run that goes on under other code names both versions."""
+        record.job = self.job.resolved()
+        for name, present in _code_versions().items():
+            if not record.code[name].endswith(present):
+                record.code[name] += f", then {present}"
+        (self.run.folder / "job.yaml").write_bytes(to_yaml(record.job))
+        record.save(self.run.folder / "run.json")
+
+    def progress(self, unit: str) -> Location:
+        return self.trial_progress or self.run.folder / "progress" / unit
 
     def unfinished(self) -> list[Unit]:
         return [
@@ -55,19 +77,26 @@ class Assignment:
             [u for u in units if u.stage == stage] for stage in sorted({u.stage for u in units})
         ]
 
-    def execute(self, unit: Unit, device: torch.device, rank: int = 0, world_size: int = 1) -> None:
+    def execute(
+        self,
+        unit: Unit,
+        device: torch.device,
+        rank: int = 0,
+        world_size: int = 1,
+        milestone: Milestone = Worker.milestone,
+    ) -> None:
         """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint."""
+        if not self.dataset.folder.exists():  # on a node that joined after the first check
+            raise StorageError(f"A node cannot see {self.dataset.folder}. Share the workspace.")
         if self.run.is_finished(unit.name):
             return
         folder, began = self.run.unit_folder(unit.name), time.perf_counter()
-        checkpoint, progress = folder / "checkpoint.pt", self.run.folder / "progress" / unit.name
-        worker = Worker(device, rank, world_size, checkpoint=checkpoint)
+        checkpoint, progress = folder / "checkpoint.pt", self.progress(unit.name)
+        worker = Worker(device, rank, world_size, checkpoint=checkpoint, milestone=milestone)
         worker.checkpoint_seconds = self.job.checkpoint_seconds
         if rank == 0:
             worker.progress = _progress_writer(progress)
-        # Fixed, because the number of threads changes the order of sums and so the results.
-        torch.set_num_threads(self.job.cpus_per_worker)
-        with threadpool_limits(self.job.cpus_per_worker):
+        with fixed_threads(self.job):
             outcome = self.job.run_unit(unit, self.dataset, worker, self.run)
         if rank > 0:
             return
@@ -75,12 +104,13 @@ class Assignment:
             (folder / f"{name}.parquet").write_table(table)
         for name, content in outcome.files.items():
             (folder / name).write_bytes(content)
-        if outcome.model:
+        if outcome.model and not self.trial_progress:
             outcome.model.save(folder)
         record = UnitRecord(
             name=unit.name,
             seconds=time.perf_counter() - began,
             validation_score=outcome.validation_score,
+            validation=outcome.validation,
             details=outcome.details | {"device": device.type, "workers": world_size},
         )
         self.run.finish_unit(record)
@@ -88,11 +118,17 @@ class Assignment:
         progress.delete()
 
 
-def _progress_writer(location: Location) -> Callable[[str], None]:
+def fixed_threads(job: Job) -> AbstractContextManager[object]:
+    """The number of threads changes the order of sums, and so the results."""
+    torch.set_num_threads(job.cpus_per_worker)
+    return cast(AbstractContextManager[object], threadpool_limits(job.cpus_per_worker))
+
+
+def _progress_writer(location: Location) -> Callable[[str, float | None], None]:
     """Through the workspace, so that it reaches the driver from any executor on any node."""
     written = float("-inf")
 
-    def write(message: str) -> None:
+    def write(message: str, share: float | None) -> None:
         nonlocal written
         if time.monotonic() - written > _SECONDS_BETWEEN_PROGRESS:
             location.write_bytes(message.encode())

@@ -41,15 +41,21 @@ class Outcome:
     tables: dict[str, pd.DataFrame]
     model: TrainedModel | None = None
     validation_score: float | None = None
+    validation: dict[str, float] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
 
 
 class Job(Settings):
-    executor: ClassVar[Literal["actors", "train"]] = "actors"
+    executor: ClassVar[Literal["actors", "train", "tune"]] = "actors"
+    free_on_resume: ClassVar[set[str]] = {"promote_as", "gpus_per_worker", "checkpoint_seconds"}
+    """Settings that may change when a run goes on."""
+    objective_names: ClassVar[tuple[str, ...]] = ()
+    """The keys of `Outcome.validation`, which a sweep can search for."""
+    trial_defaults: ClassVar[dict[str, Any]] = {}
 
     kind: str
-    """`train`, `simulate`, `synthesize`, `compare` or `cluster`."""
+    """`train`, `simulate`, `synthesize`, `compare`, `cluster` or `sweep`."""
     dataset: str
     """The name that it was imported under."""
     crop: Side | Literal["auto", "frame"] = "auto"
@@ -74,6 +80,23 @@ class Job(Settings):
     @property
     def seed_numbers(self) -> range:
         return range(self.seed, self.seed + self.seeds)
+
+    def resolved(self) -> dict[str, Any]:
+        return {"kind": self.kind} | self.model_dump(mode="json")
+
+    def inputs(self) -> list[str]:
+        """Other data sets that it reads."""
+        return list(getattr(self, "synthetic", ()))
+
+    def usual_objective(self) -> dict[str, Literal["max", "min"]]:
+        return {getattr(self, "measure", ""): "max"}
+
+    def check_one_method(self) -> None:
+        """A sweep averages its job's units, which makes sense only for repeats of one method."""
+
+    def stand_in(self, unit: Unit) -> Unit:
+        """A unit of about the same cost that needs no other unit's files, for a dry run."""
+        return unit
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 64) -> Preprocessing:
         return dataset.preprocessing(self.crop, usual_size if self.size == "auto" else self.size)

@@ -54,7 +54,7 @@ def train_generator(job: CompareJob, unit: GeneratorUnit, view: Dataset, worker:
     )
 
 
-class Trial:
+class Recognition:
     """One recogniser with one augmentation, on one draw of real defects."""
 
     def __init__(
@@ -103,8 +103,8 @@ class Trial:
             catch_all=self.classes[1],
             false_alarm_rate=self.job.false_alarm_rate if self.model.takes_threshold else None,
         )
-        validation = scores.get("validation", {}).get(self.job.measure)
-        return Outcome(self._named(tables), TrainedModel(self.model, card), validation)
+        validation, model = scores.get("validation", {}), TrainedModel(self.model, card)
+        return Outcome(self._named(tables), model, validation.get(self.job.measure), validation)
 
     def _under_the_papers_protocol(self) -> Outcome:
         """Splits after synthesis, so the test defects are the generator's own and those it saw."""
@@ -143,7 +143,7 @@ class Trial:
         settings = Training(**job.model_dump(include=set(Training.model_fields)) | chosen)
 
         def on_progress(done: int, total: int) -> None:
-            self.worker.progress(f"step {done} of {total}")
+            self.worker.progress(f"step {done} of {total}", done / total)
 
         model.fit(
             Lesson(examples.stacked(), rows, labels, settings, self.unit.seed, None, on_progress),
@@ -206,7 +206,7 @@ class Trial:
         return self.model.describe(crops, np.arange(len(crops)), self.job.precision, self.worker)
 
     def _margins_of(self, rows: Rows) -> Floats:
-        self.worker.progress("scoring")
+        self.worker.progress("scoring", None)
         parts = np.array_split(rows, 1 + len(rows) // 1024)
         return np.concatenate([self.model.margins(self._describe(part)) for part in parts])
 

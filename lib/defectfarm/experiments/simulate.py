@@ -8,12 +8,12 @@ import torch
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from defectfarm.active.loop import Loop, Plan
-from defectfarm.active.simulation import simulate
+from defectfarm.active.simulation import History, simulate
 from defectfarm.active.spatial import WaferMap
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import UserError
-from defectfarm.evaluation.curves import Guesses
-from defectfarm.evaluation.metrics import Measure
+from defectfarm.evaluation.curves import Guesses, area
+from defectfarm.evaluation.metrics import SCORE_NAMES, Measure
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import by_split, held_out_rows, held_out_scores, reported_split
 from defectfarm.models.catalogue import build
@@ -28,6 +28,10 @@ from defectfarm.workspace.storage import checked_name
 
 
 class SimulateJob(Plan, Job):
+    free_on_resume = Job.free_on_resume | {"workers"}
+    objective_names = ("area", "labels", *SCORE_NAMES)
+    trial_defaults = {"arms": {"default": {}}}
+
     kind: Literal["simulate"] = "simulate"
     seeds: int = Field(5, ge=1, le=10_000)
     """How many times each arm is repeated. One seed gives no verdict."""
@@ -80,7 +84,12 @@ class SimulateJob(Plan, Job):
         loop = Loop(
             plan, model, pixels, dataset.labelled("train"), WaferMap.of(dataset.table), unit.seed
         )
-        history = simulate(loop, dataset.labels, scored, worker)
+
+        def on_round(history: History) -> None:
+            share = len(history.rounds) / plan.expected_rounds(len(loop.pool))
+            worker.milestone(share, lambda: self._validation_scores(dataset, history))
+
+        history = simulate(loop, dataset.labels, scored, worker, on_round)
 
         rounds = pd.DataFrame(history.rounds)
         guesses = np.stack([guess.numpy() for guess in rounds.pop("guesses")])
@@ -103,8 +112,30 @@ class SimulateJob(Plan, Job):
         card = ModelCard(
             model=plan.model, preprocessing=preprocessing, classes=classes, scores=scores[-1]
         )
-        validation = scores[-1].get("validation", {}).get(self.measure)
-        return Outcome(tables, TrainedModel(model, card), validation)
+        validation = self._validation_scores(dataset, history)
+        return Outcome(tables, TrainedModel(model, card), validation.get(self.measure), validation)
+
+    def _validation_scores(self, dataset: Dataset, history: History) -> dict[str, float]:
+        """The last round's, and the area under the curve of `measure`."""
+        if not len(dataset.labelled("validation")):
+            return {}
+        labels = np.array([done["labels"] for done in history.rounds])
+        scores = [
+            held_out_scores(dataset, done["guesses"].numpy())["validation"]
+            for done in history.rounds
+        ]
+        heights = np.array([score[self.measure] for score in scores])
+        return scores[-1] | {
+            "area": float(area(labels, heights, labels[-1])),
+            "labels": float(labels[-1]),
+        }
+
+    def usual_objective(self) -> dict[str, Literal["max", "min"]]:
+        return {"area": "max"}
+
+    def check_one_method(self) -> None:
+        if len(self.arms) > 1:
+            raise UserError("A sweep of simulations takes one arm. Search what the arms differ in.")
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         from defectfarm.reports.simulation import Simulation  # workers need no plotting

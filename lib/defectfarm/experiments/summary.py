@@ -4,7 +4,7 @@ from defectfarm.experiments.execution import Assignment
 from defectfarm.reports.page import Report
 
 
-def write_report(work: Assignment) -> Report:
+def write_report(work: Assignment, name: str = "report.html") -> Report:
     run, record, dataset = work.run, work.run.record(), work.dataset
     report = work.job.summarise(run, dataset)
     units = run.finished_units()
@@ -18,5 +18,5 @@ def write_report(work: Assignment) -> Report:
     }
     job = (run.folder / "job.yaml").read_bytes().decode()
     html = report.html(facts, job, dataset.record.synthetic)
-    (run.folder / "report.html").write_bytes(html.encode())
+    (run.folder / name).write_bytes(html.encode())
     return report

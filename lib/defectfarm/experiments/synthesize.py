@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ _ARM = "class"
 
 class SynthesizeJob(RareDefectJob):
     executor = "train"
+    objective_names = ("kid", "kept")
 
     kind: Literal["synthesize"] = "synthesize"
     classes: Names | None = None
@@ -58,6 +59,9 @@ class SynthesizeJob(RareDefectJob):
                 raise UserError(f"Seed {seed} drew no defect {name!r}. {suggestion(name, drawn)}")
             if self.save_as and Dataset.exists(name := self._name(self.save_as, seed)):
                 raise UserError(f"A data set is already named {name!r}. Change save_as.")
+
+    def usual_objective(self) -> dict[str, Literal["max", "min"]]:
+        return {"kid": "min"}
 
     def by_class(self, dataset: Dataset, seed: int) -> dict[int, Rows]:
         wanted = self.classes or dataset.record.classes
@@ -90,7 +94,7 @@ class SynthesizeJob(RareDefectJob):
         count = self.share_of_images(dataset, unit.seed, label)
         made = make(gan.averaged[1], gan.region, good, real, count, self.turns)
         reference = unseen if len(unseen) >= 2 else real
-        metrics = {
+        metrics: dict[str, Any] = {
             "real_defects": len(real),
             **{name: int((made.outcomes == name).sum()) for name in checks.OUTCOMES},
             "variety": checks.variety(
@@ -121,6 +125,7 @@ class SynthesizeJob(RareDefectJob):
         name = dataset.record.classes[label]
         return Outcome(
             {key: table.assign(label=name) for key, table in tables.items()},
+            validation={key: metrics[key] for key in self.objective_names if reference is unseen},
             details={"weight_sums": log.weight_sums},
             files={GENERATOR: to_safetensors(gan.averaged[1].state_dict())},
         )

@@ -10,6 +10,7 @@ from defectfarm.data import lineage
 from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import UserError
+from defectfarm.evaluation import metrics
 from defectfarm.evaluation.metrics import Labels, Measure
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import by_split, held_out_rows, held_out_scores, reported_split
@@ -26,6 +27,7 @@ from defectfarm.workspace.runs import Run
 
 class TrainJob(Learner, Job):
     executor = "train"
+    objective_names = metrics.SCORE_NAMES
 
     kind: Literal["train"] = "train"
     measure: Measure = "macro_f1"
@@ -54,14 +56,19 @@ class TrainJob(Learner, Job):
         crops, rows, labels = self._training_set(dataset)
         pixels = torch.from_numpy(crops).to(worker.device)
         model = build(self.model, Shape.of(preprocessing, classes), unit.seed, worker.device)
-        if saved := worker.restore():
-            model.load_training_state(saved)
+
+        def validation_scores() -> dict[str, float]:
+            held_out = dataset.labelled("validation")
+            guesses = model.predict(pixels, held_out).argmax(1)
+            return metrics.scores(dataset.labels[held_out], guesses, len(classes))
 
         def on_progress(done: int, total: int) -> None:
-            worker.progress(f"step {done} of {total}")
-            worker.save_if_due(model.training_state)
+            worker.progress(f"step {done} of {total}", done / total)
+            worker.milestone(done / total, validation_scores)
 
-        model.fit(Lesson(pixels, rows, labels, self, unit.seed, None, on_progress), worker)
+        model.fit_with_checkpoints(
+            Lesson(pixels, rows, labels, self, unit.seed, None, on_progress), worker
+        )
         if worker.rank > 0:
             return Outcome({})
         scored = held_out_rows(dataset)
@@ -74,8 +81,8 @@ class TrainJob(Learner, Job):
             "metrics": pd.DataFrame([{"split": split, **row} for split, row in scores.items()]),
             "guesses": pd.DataFrame({"row": scored, "guess": guesses}),
         }
-        validation = scores.get("validation", {}).get(self.measure)
-        return Outcome(tables, TrainedModel(model, card), validation)
+        validation = scores.get("validation", {})
+        return Outcome(tables, TrainedModel(model, card), validation.get(self.measure), validation)
 
     def _training_set(self, dataset: Dataset) -> tuple[Pixels, Rows, Labels]:
         """The data set's crops with any synthetic ones behind them, and what to learn from."""
@@ -116,5 +123,5 @@ class TrainJob(Learner, Job):
                 answers, self.model, dataset.pixels(self.preprocessing(dataset))
             ),
         ]
-        metrics = {"split": split, **{name: score.mean for name, score in scores.items()}}
-        return Report(title, [verdict], sections, metrics)
+        headline = {"split": split, **{name: score.mean for name, score in scores.items()}}
+        return Report(title, [verdict], sections, headline)

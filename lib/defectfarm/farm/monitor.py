@@ -1,16 +1,17 @@
 """While a run works: its heartbeat, its progress on standard error, and its final state."""
 
+import errno
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from defectfarm.errors import UserError
+from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.runs import HEARTBEAT, Run, State
-from defectfarm.workspace.storage import entries
 
 _UNITS_SHOWN = 3
+_STORAGE_FAULTS = (errno.ENOSPC, errno.EROFS, errno.EDQUOT)
 
 
 def say(message: str) -> None:
@@ -18,7 +19,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def monitored(run: Run, units: int) -> Iterator[None]:
+def monitored(run: Run, units: int | None) -> Iterator[None]:
     """Records a failure or an interruption. The caller records success."""
     stop = threading.Event()
     watcher = threading.Thread(target=_watch, args=(run, units, stop), daemon=True)
@@ -28,6 +29,8 @@ def monitored(run: Run, units: int) -> Iterator[None]:
         yield
     except Exception as error:
         ending = State(status="failed", error=str(error) or repr(error))
+        if isinstance(error, OSError) and error.errno in _STORAGE_FAULTS:  # in Ray's own files
+            raise StorageError(f"Cannot write to {run.folder}: {error.strerror}.") from error
         raise
     except BaseException:  # Ctrl-C, or SIGTERM from `ray job stop`
         ending = State(status="interrupted")
@@ -41,24 +44,29 @@ def monitored(run: Run, units: int) -> Iterator[None]:
                 run.set_state(ending)
 
 
-def _watch(run: Run, units: int, stop: threading.Event) -> None:
+def _watch(run: Run, units: int | None, stop: threading.Event) -> None:
     began, said, said_at = time.monotonic(), "", 0.0
+    finished: set[str] = set()
     while not stop.wait(HEARTBEAT.total_seconds()):
-        with suppress(UserError, OSError):  # a unit ended just now, or storage is failing
+        with suppress(StorageError):  # a unit ended just now, or storage is failing
             run.set_state(State(status="running"))
             elapsed = time.monotonic() - began
             # A night's log stays short: the longer the run, the rarer the lines.
-            if elapsed - said_at >= min(elapsed / 10, 300) and (line := _line(run, units)) != said:
+            if (
+                elapsed - said_at >= min(elapsed / 10, 300)
+                and (line := _line(run, units, finished)) != said
+            ):
                 say(f"[{elapsed // 60:.0f}:{elapsed % 60 // 1:02.0f}] {line}")
                 said, said_at = line, elapsed
 
 
-def _line(run: Run, units: int) -> str:
+def _line(run: Run, units: int | None, finished: set[str]) -> str:
+    begun = {folder.name for folder in (run.folder / "units").children()}
+    finished |= {name for name in begun - finished if run.is_finished(name)}
     active = (run.folder / "progress").children()
     parts = [f"{unit.name}: {unit.read_bytes().decode()}" for unit in active[:_UNITS_SHOWN]]
     if len(active) > _UNITS_SHOWN:
         parts.append(f"{len(active) - _UNITS_SHOWN} more running")
-    done = len(entries(run.folder / "units", "unit.json"))
-    return " | ".join(
-        [f"{done} of {units} done", *(parts or ["waiting for workers"] * (done < units))]
-    )
+    if not parts and not finished:
+        parts.append("waiting for workers")
+    return " | ".join([f"{len(finished)}{f' of {units}' if units else ''} done", *parts])

@@ -48,6 +48,10 @@ class Allocation:
         each = f"{self.cpus} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
         return f"{workers} workers of {each} each" if workers > 1 else f"1 worker of {each}"
 
+    def resources(self) -> dict[str, float]:
+        """Of one worker."""
+        return {"CPU": self.cpus, **({"GPU": self.gpus} if self.gpus else {})}
+
     def device(self) -> torch.device:
         """Called in a worker, to which Ray shows only its own GPU."""
         return torch.device("cuda" if self.gpus and torch.cuda.is_available() else "cpu")

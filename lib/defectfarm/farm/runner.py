@@ -4,30 +4,42 @@ from typing import Any
 
 from defectfarm.data.generated import open_or_generate
 from defectfarm.experiments.execution import Assignment
-from defectfarm.experiments.job import Job, Unit
+from defectfarm.experiments.job import Job
+from defectfarm.experiments.resuming import reopen, resumable
 from defectfarm.experiments.summary import write_report
+from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import run_on_actors
 from defectfarm.farm.monitor import monitored, say
-from defectfarm.farm.resources import Allocation, allocate, autoscaler_nodes, present_nodes
+from defectfarm.farm.preflight import dry_run, preflight
+from defectfarm.farm.resources import Allocation
 from defectfarm.farm.startup import ray_session
-from defectfarm.workspace.runs import State
+from defectfarm.registry.bundles import Bundle
+from defectfarm.settings import to_yaml
+from defectfarm.workspace.runs import Run, State
 
 
-def run_job(job: Job) -> dict[str, Any]:
-    dataset = open_or_generate(job.dataset)
-    job.check(dataset)
-    units = len(job.units(dataset))
+def run_job(
+    job: Job, resume: Run | None = None, only_check: bool = False, name: str | None = None
+) -> dict[str, Any]:
+    work = resumable(resume, job) if resume else None
+    dataset = work.dataset if work else open_or_generate(job.dataset)
+    if not work:  # a run's own results, such as its new data set, would fail these checks
+        job.check(dataset)
     with ray_session():
-        allocation = allocate(job, units, present_nodes(), autoscaler_nodes())
-        work = Assignment.create(job, dataset)
+        allocation = preflight(job, dataset)
+        if only_check:
+            return dry_run(job, dataset, allocation)
+        if work:
+            reopen(work)
+        work = work or Assignment.create(job, dataset, name)
         say(f"Run {work.run.id} on {dataset.title}: {allocation}.")
         if allocation.waits_for_nodes:
             say("The cluster has too few nodes for that now. Waiting for its autoscaler.")
-        with monitored(work.run, units):
-            for stage in work.stages():
-                _execute(work, stage, allocation)
+        planned = job.planned_trials if isinstance(job, SweepJob) else len(job.units(dataset))
+        with monitored(work.run, planned):
+            _execute(work, allocation)
             report = write_report(work)
-    work.run.set_state(State(status="finished", metrics=report.metrics))
+    work.run.set_state(State(status="finished", metrics=report.metrics, verdict=report.verdict))
     result = {
         "run": work.run.id,
         "path": str(work.run.folder),
@@ -35,18 +47,41 @@ def run_job(job: Job) -> dict[str, Any]:
         "verdict": report.verdict,
         "metrics": report.metrics,
     }
-    if job.promote_as:
-        from defectfarm.registry.promotion import promote
-
-        bundle = promote(work.run, job.promote_as).record
-        result["model"] = {"name": bundle.name, "version": bundle.version}
-    return result
+    return result | ({"model": _promoted(work.run, job.promote_as)} if job.promote_as else {})
 
 
-def _execute(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
-    if work.job.executor == "train":
-        from defectfarm.farm.trainers import run_on_train  # Ray Train is slow to import
+def _execute(work: Assignment, allocation: Allocation) -> None:
+    """Ray Train and Tune are slow to import, so each is loaded only for its own jobs."""
+    if isinstance(work.job, SweepJob):
+        from defectfarm.farm.tuning import run_on_tune
 
-        run_on_train(work, units, allocation)
-    else:
-        run_on_actors(work, units, allocation)
+        run_on_tune(work, allocation)
+        _refit(work.job, work.run)
+    for stage in work.stages():
+        if work.job.executor == "train":
+            from defectfarm.farm.trainers import run_on_train
+
+            run_on_train(work, stage, allocation)
+        else:
+            run_on_actors(work, stage, allocation)
+
+
+def _refit(sweep: SweepJob, run: Run) -> None:
+    from defectfarm.experiments.sweep.summary import best_trial, refit_name
+
+    best = best_trial(sweep, run)
+    job, refit = sweep.trial_job(best.params), Run(run.folder.parent / refit_name(run, best))
+    started = (refit.folder / "run.json").exists()
+    if sweep.refit and not (started and refit.state().status == "finished"):
+        run_job(job, refit if started else None, name=refit.id)
+    (run.folder / "best.yaml").write_bytes(to_yaml(job.resolved()))
+
+
+def _promoted(run: Run, name: str) -> dict[str, str]:
+    """Resuming a finished run does not promote the same model again."""
+    from defectfarm.registry.promotion import promote
+
+    current = Bundle.open(name) if name in Bundle.names() else None
+    if not current or current.record.origin.run != run.with_the_models().id:
+        current = promote(run, name)
+    return {"name": name, "version": current.record.version}

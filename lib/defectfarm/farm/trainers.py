@@ -30,7 +30,6 @@ def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) ->
 def _fit(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     """Retries here and not in Ray Train, which would also retry what the user has to put right."""
     storage = work.run.folder / "ray-train"
-    resources: dict[str, float] = {"CPU": allocation.cpus, "GPU": allocation.gpus}
     for attempts_left in range(RETRIES, -1, -1):
         trainer = TorchTrainer(
             _train_loop,
@@ -38,7 +37,7 @@ def _fit(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
             scaling_config=ray.train.ScalingConfig(
                 num_workers=allocation.team,
                 use_gpu=allocation.gpus > 0,
-                resources_per_worker={name: n for name, n in resources.items() if n},
+                resources_per_worker=allocation.resources(),
             ),
             run_config=ray.train.RunConfig(
                 name=secrets.token_hex(4),

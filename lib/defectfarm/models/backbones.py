@@ -52,7 +52,7 @@ class Backbone(nn.Module):
         # Each process takes its own order, so that several share the work and do not queue.
         numbers = np.random.default_rng(os.getpid()).permutation(np.unique(rows // _IMAGES_A_CHUNK))
         for done, number in enumerate(numbers):
-            worker.progress(f"features, {done / len(numbers):.0%}")
+            worker.progress(f"features, {done / len(numbers):.0%}", None)
             chunk = pixels[number * _IMAGES_A_CHUNK :][:_IMAGES_A_CHUNK]
             digest = hashlib.sha256(chunk.cpu().contiguous().numpy().data).hexdigest()
             fill = partial(self._compute, chunk.to(worker.device), precision)

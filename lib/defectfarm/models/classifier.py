@@ -1,7 +1,7 @@
 """The one interface of every model: 8-bit crops in, a score for each class out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -121,6 +121,17 @@ class Classifier(nn.Module):
     def fit(self, lesson: Lesson, worker: Worker) -> None:
         self.seen.copy_(lesson.class_weights(self.shape.classes) > 0)
         self.learn(lesson, worker)
+
+    def fit_with_checkpoints(self, lesson: Lesson, worker: Worker) -> None:
+        """For a model that is trained once. It goes on from the worker's checkpoint, if any."""
+        if saved := worker.restore():
+            self.load_training_state(saved)
+
+        def on_progress(done: int, total: int) -> None:
+            lesson.on_progress(done, total)
+            worker.save_if_due(self.training_state)
+
+        self.fit(replace(lesson, on_progress=on_progress), worker)
 
     @torch.no_grad()
     def predict(self, pixels: Tensor, rows: Rows, precision: Precision = "float32") -> Floats:

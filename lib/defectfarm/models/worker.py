@@ -16,6 +16,9 @@ from defectfarm.workspace.storage import Location
 State = dict[str, Any]
 """Tensors and plain values only: checkpoints are loaded without running any code."""
 
+Milestone = Callable[[float, Callable[[], dict[str, float]]], None]
+"""Takes the share that is done and a way to get validation scores, should a sweep want them."""
+
 Module = TypeVar("Module", bound=torch.nn.Module)
 Precision = Literal["auto", "float32"]
 
@@ -25,9 +28,11 @@ class Worker:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     rank: int = 0
     world_size: int = 1
-    progress: Callable[[str], None] = lambda message: None
+    progress: Callable[[str, float | None], None] = lambda message, share: None
+    """Takes a line for people, and the share of the unit that is done if that is known."""
     checkpoint: Location | None = None
     checkpoint_seconds: float = 60
+    milestone: Milestone = lambda share, scores: None
     _saved_at: float = field(default_factory=time.monotonic, init=False)
 
     def restore(self) -> State | None:

@@ -25,6 +25,7 @@ _TOLERANCE = 1e-4
 
 def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
     checked_name(name, "model")
+    run = run.with_the_models()
     unit = _choose_unit(run, unit)
     record = run.record()
     dataset = Dataset.open(record.dataset, record.dataset_version)

@@ -6,17 +6,14 @@ from matplotlib.ticker import PercentFormatter
 
 from defectfarm.evaluation.detection import roc
 from defectfarm.reports.page import Gallery, Picture
-from defectfarm.reports.plots import drawing
-
-_PANELS_A_ROW = 3
+from defectfarm.reports.plots import drawing, panels
 
 
 def roc_picture(margins: pd.DataFrame) -> Picture:
     names, grid = margins.recogniser.unique(), np.geomspace(0.001, 1, 120)
-    columns = min(len(names), _PANELS_A_ROW)
     caption = "Recall against false alarms, as a mean over seeds. The scale is logarithmic."
-    with drawing(caption, columns, -(-len(names) // columns), 3.2) as figure:
-        for axes, name in zip(figure.axes, names, strict=False):
+    with panels(caption, len(names)) as figure:
+        for axes, name in zip(figure.axes, names, strict=True):
             for augmentation, rows in margins[margins.recogniser == name].groupby(
                 "augmentation", sort=False
             ):
@@ -30,18 +27,17 @@ def roc_picture(margins: pd.DataFrame) -> Picture:
                 axes.semilogx(grid, np.mean(recalls, 0), label=augmentation)
             axes.set(title=name, xlabel="false alarms", ylabel="recall", ylim=(0, 1.01))
             axes.xaxis.set_major_formatter(PercentFormatter(1, 1))
+            axes.xaxis.set_minor_formatter("")
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.grid(alpha=0.25)
-        for unused in figure.axes[len(names) :]:
-            unused.remove()
         figure.legend()
     return figure.picture
 
 
-def pca_picture(points: pd.DataFrame, panels: dict[str, str], caption: str) -> Picture:
-    """One panel for each column in `panels`, coloured by it."""
-    with drawing(f"{caption} Two principal components.", len(panels), height=2.8) as figure:
-        for axes, (column, title) in zip(figure.axes, panels.items(), strict=True):
+def pca_picture(points: pd.DataFrame, titles: dict[str, str], caption: str) -> Picture:
+    """One panel for each column in `titles`, coloured by it."""
+    with drawing(f"{caption} Two principal components.", len(titles), height=2.8) as figure:
+        for axes, (column, title) in zip(figure.axes, titles.items(), strict=True):
             for name, rows in reversed(list(points.groupby(column))):
                 axes.plot(rows.x, rows.y, ".", markersize=3, label=name, rasterized=True)
             axes.set(title=title, xticks=[], yticks=[])

@@ -49,3 +49,13 @@ def drawing(
         yield result
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
     result.picture = Picture.of(file.getvalue(), "svg+xml", caption)
+
+
+@contextmanager
+def panels(caption: str, count: int, height: float = 3.2) -> Iterator[Drawing]:
+    """Exactly `count` axes, three to a row."""
+    columns = min(count, 3)
+    with drawing(caption, columns, -(-count // columns), height) as figure:
+        while len(figure.axes) > count:
+            figure.axes.pop().remove()
+        yield figure

@@ -1,9 +1,10 @@
 """The HTTP interface: a thin layer over the predictor."""
 
+import secrets
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 from starlette.datastructures import UploadFile
@@ -17,12 +18,25 @@ from defectfarm.serving.library import Library
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_IMAGES = 256
-_STATUS = {NotFoundError: 404, LimitError: 413}
 
 
-def build_app() -> FastAPI:
+class _NoAccessError(UserError):
+    pass
+
+
+_STATUS = {_NoAccessError: 401, NotFoundError: 404, LimitError: 413}
+
+
+def build_app(key: str | None = None) -> FastAPI:
+    async def check_key(request: Request) -> None:
+        given = request.headers.get("authorization", "").encode()
+        if key is not None and not secrets.compare_digest(given, f"Bearer {key}".encode()):
+            raise _NoAccessError("Send the endpoint's key as `Authorization: Bearer KEY`.")
+
     # FastAPI's documentation pages load scripts from the internet.
-    app = FastAPI(title="defectfarm", version=__version__, docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="defectfarm", version=__version__, openapi_url=None, dependencies=[Depends(check_key)]
+    )
     library = Library()
 
     @app.exception_handler(UserError)

@@ -68,7 +68,7 @@ def train(gan: CycleGan, good: Tensor, defective: Tensor, seed: int) -> Log:
         log.losses.append({"pairs": pairs, **means})
         if log.steps * _SNAPSHOTS // steps > stretch.start * _SNAPSHOTS // steps:
             log.samples[pairs] = gan.region.translate(gan.averaged[1], good[:SAMPLES]).cpu()
-        worker.progress(f"{pairs:,} of {steps * pairs_a_step:,} pairs")
+        worker.progress(f"{pairs:,} of {steps * pairs_a_step:,} pairs", log.steps / steps)
         worker.save_if_due(state)
     sums = [
         sum(p.detach().double().sum() for p in n.parameters()) for n in (*gan.makers, *gan.critics)

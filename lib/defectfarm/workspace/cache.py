@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from platformdirs import user_cache_path
 
 from defectfarm import __version__
-from defectfarm.errors import UserError
+from defectfarm.errors import StorageError
 
 _DEFAULT_LIMIT_GB = 20
 
@@ -57,7 +57,7 @@ def _reserve(path: Path) -> None:
             with path.open("r+b") as file:
                 os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
         except OSError as error:
-            raise UserError(
+            raise StorageError(
                 f"Cannot fill the cache in {path.parent}: {error.strerror}. "
                 "Set DEFECTFARM_CACHE to a folder with more room."
             ) from error

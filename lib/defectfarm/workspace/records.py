@@ -15,7 +15,7 @@ def now() -> datetime:
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=True, ser_json_inf_nan="strings")
 
     format: int = 1
     created: datetime = Field(default_factory=now)

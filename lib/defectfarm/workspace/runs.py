@@ -5,9 +5,10 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from defectfarm.workspace.records import Record, now
-from defectfarm.workspace.storage import Location, entries, find_entry, home, unique_stamp
+from defectfarm.workspace.storage import Location, entries, find_entry, home
 
 HEARTBEAT = timedelta(seconds=5)
+_MISSED_BEATS = 4
 
 Status = Literal["running", "finished", "failed", "interrupted"]
 
@@ -18,6 +19,8 @@ class RunRecord(Record):
     """The job with every default filled in."""
     dataset: str
     dataset_version: str
+    inputs: dict[str, str] = {}
+    """Versions of other data sets that the job reads."""
     code: dict[str, str]
     """Versions of defectfarm and of the libraries that decide its numbers."""
 
@@ -28,6 +31,7 @@ class State(Record):
     status: Status
     error: str | None = None
     metrics: dict[str, Any] = {}
+    verdict: list[str] = []
 
 
 class UnitRecord(Record):
@@ -35,19 +39,14 @@ class UnitRecord(Record):
     seconds: float
     validation_score: float | None = None
     """Higher is better. It decides which of a run's models is promoted."""
+    validation: dict[str, float] = {}
+    """Every score that a sweep can search for."""
     details: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Location
-
-    @classmethod
-    def create(cls, record: RunRecord) -> "Run":
-        run = cls(home() / "runs" / f"{record.kind}-{unique_stamp()}")
-        run.set_state(State(status="running"))
-        record.save(run.folder / "run.json")
-        return run
 
     @classmethod
     def open(cls, name: str) -> "Run":
@@ -66,7 +65,7 @@ class Run:
 
     def state(self) -> State:
         state = State.load(self.folder / "state.json")
-        if state.status == "running" and now() - state.created > 6 * HEARTBEAT:
+        if state.status == "running" and now() - state.created > _MISSED_BEATS * HEARTBEAT:
             return state.model_copy(update={"status": "interrupted"})
         return state
 
@@ -78,6 +77,14 @@ class Run:
 
     def finish_unit(self, record: UnitRecord) -> None:
         record.save(self.unit_folder(record.name) / "unit.json")
+
+    def unit(self, name: str) -> UnitRecord:
+        return UnitRecord.load(self.unit_folder(name) / "unit.json")
+
+    def with_the_models(self) -> "Run":
+        """A sweep's model is in the run that refitted its best trial."""
+        refit = self.state().metrics.get("refit_run")
+        return Run.open(refit) if refit else self
 
     def is_finished(self, unit: str) -> bool:
         return (self.unit_folder(unit) / "unit.json").exists()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from pyarrow import BufferReader, fs
 
-from defectfarm.errors import NotFoundError, UserError, suggestion
+from defectfarm.errors import NotFoundError, StorageError, UserError, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +25,10 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 def _open_root(root: str) -> tuple[fs.FileSystem, str]:
     if "://" not in root:
         return fs.LocalFileSystem(), root
-    filesystem, path = fs.FileSystem.from_uri(root)
+    try:
+        filesystem, path = fs.FileSystem.from_uri(root)
+    except (OSError, ValueError) as error:
+        raise StorageError(f"Cannot open the workspace {root}: {error}") from error
     return filesystem, path
 
 
@@ -47,6 +50,10 @@ class Location:
         return self.parts[-1]
 
     @property
+    def parent(self) -> "Location":
+        return Location(self.root, self.parts[:-1])
+
+    @property
     def filesystem(self) -> fs.FileSystem:
         return _open_root(self.root)[0]
 
@@ -55,21 +62,32 @@ class Location:
         return "/".join((_open_root(self.root)[1], *self.parts))
 
     def exists(self) -> bool:
-        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+        return bool(self._type() != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self._type() == fs.FileType.Directory)
+
+    def _type(self) -> fs.FileType:
+        with self._naming_failure("read"):
+            return self.filesystem.get_file_info(self.path).type
 
     def children(self) -> list["Location"]:
         """What the folder holds, in order of name, without files that are still being written."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        with self._naming_failure("read"):
+            found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         names = sorted(info.base_name for info in found)
         return [self / name for name in names if not name.startswith(".")]
 
     def read_bytes(self) -> bytes:
-        with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+        with (
+            self._naming_failure("read"),
+            self.filesystem.open_input_stream(self.path, compression=None) as stream,
+        ):
             return bytes(stream.read())
 
     def write_bytes(self, content: bytes) -> None:
         """Readers see the whole file or none of it."""
-        with self._naming_failure():
+        with self._naming_failure("write"):
             if not isinstance(self.filesystem, fs.LocalFileSystem):
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                     stream.write(content)
@@ -92,18 +110,18 @@ class Location:
         self.write_bytes(table.to_parquet(index=False))
 
     def delete(self) -> None:
-        with self._naming_failure(), suppress(FileNotFoundError):
-            if self.filesystem.get_file_info(self.path).type == fs.FileType.Directory:
+        with self._naming_failure("write"), suppress(FileNotFoundError):
+            if self.is_folder():
                 self.filesystem.delete_dir(self.path)
-            else:
+            elif self.exists():
                 self.filesystem.delete_file(self.path)
 
     @contextmanager
-    def _naming_failure(self) -> Iterator[None]:
+    def _naming_failure(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise UserError(f"Cannot write {self}: {error.strerror or error}.") from error
+            raise StorageError(f"Cannot {verb} {self}: {error.strerror or error}.") from error
 
 
 def home() -> Location:
@@ -132,12 +150,7 @@ def checked_name(name: str, what: str) -> str:
 
 def entries(folder: Location, index: str) -> list[Location]:
     """The folder's complete entries: those whose index, written last, is there."""
-    return [
-        entry
-        for entry in folder.children()
-        if entry.filesystem.get_file_info(entry.path).type == fs.FileType.Directory
-        and (entry / index).exists()
-    ]
+    return [entry for entry in folder.children() if (entry / index).exists()]
 
 
 def find_entry(folder: Location, name: str, index: str, what: str) -> Location:

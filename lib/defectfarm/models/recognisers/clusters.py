@@ -89,5 +89,6 @@ class AutoencoderClusters(Clusters):
             rebuilt = resized(rebuilt.float().sigmoid(), self.shape.size)
             return (rebuilt - images).square().mean((1, 2, 3))
 
-        fit_until_stale(autoencoder, losses, _MOST_EPOCHS, lesson, worker)
+        stages = worker.restore() or {}
+        fit_until_stale(autoencoder, losses, _MOST_EPOCHS, lesson, worker, stages, "autoencoder")
         super().learn(lesson, worker)

@@ -27,4 +27,4 @@ class CompactRecogniser(Recogniser):
         return logits[:, DEFECTIVE] - logits[:, GOOD]
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
-        self.network.fit(lesson, worker)
+        self.network.fit_with_checkpoints(lesson, worker)

@@ -1,14 +1,16 @@
 """Training as Alam and Kehtarnavaz do it: Adam, for as many epochs as held-out images approve."""
 
 import copy
+import math
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from defectfarm.errors import UserError
 from defectfarm.models.classifier import Lesson
-from defectfarm.models.worker import Worker, random_stream
+from defectfarm.models.worker import State, Worker, random_stream
 
 _PATIENCE = 5
 _LEAST_GAIN = 0.01
@@ -20,10 +22,13 @@ def fit_until_stale(
     most_epochs: int,
     lesson: Lesson,
     worker: Worker,
+    stages: State,
+    stage: str,
 ) -> None:
     """`losses` maps rows of the lesson and their labels to one loss each.
 
     A tenth of the lesson's own images is held out, so that stopping costs no further label.
+    `stages` is the unit's whole checkpoint, in which this training is `stage`.
     """
     training, device = lesson.training, worker.device
     rows, labels = (torch.from_numpy(part).to(device) for part in (lesson.rows, lesson.labels))
@@ -42,21 +47,31 @@ def fit_until_stale(
     def total(batch: Tensor) -> Tensor:
         return losses(rows[batch], labels[batch]) @ weights[batch]
 
-    best, best_epoch, best_state = float("inf"), 0, copy.deepcopy(network.state_dict())
-    for epoch in range(training.epochs or most_epochs):
-        worker.progress(f"epoch {epoch + 1}")
-        order = torch.randperm(len(taught), generator=random_stream(lesson.seed, epoch))
+    state = stages.setdefault(stage, {"epoch": 0, "best_epoch": 0, "best_loss": float("inf")})
+    if state["epoch"]:
+        network.load_state_dict(state["weights"])
+        optimiser.load_state_dict(state["optimiser"])
+    last = training.epochs or most_epochs
+    while state["epoch"] < min(last, state["best_epoch"] + _PATIENCE):
+        worker.progress(f"{stage}, epoch {state['epoch'] + 1}", None)
+        order = torch.randperm(len(taught), generator=random_stream(lesson.seed, state["epoch"]))
         for batch in taught[order].split(batch_size):
             optimiser.zero_grad()
             (total(batch) / batch_size).backward()
             optimiser.step()
         with torch.no_grad():
             loss = sum(float(total(batch)) for batch in judged.split(batch_size))
-        if loss < best * (1 - _LEAST_GAIN):
-            best, best_epoch, best_state = loss, epoch, copy.deepcopy(network.state_dict())
-        elif epoch - best_epoch >= _PATIENCE:
-            break
-    network.load_state_dict(best_state)
+        if not math.isfinite(loss):
+            raise UserError(f"The {stage} diverged. Lower learning_rate.")
+        state.update(
+            epoch=state["epoch"] + 1, weights=network.state_dict(), optimiser=optimiser.state_dict()
+        )
+        if loss < state["best_loss"] * (1 - _LEAST_GAIN):
+            state.update(
+                best_loss=loss, best_epoch=state["epoch"], best=copy.deepcopy(state["weights"])
+            )
+        worker.save_if_due(lambda: stages)
+    network.load_state_dict(state["best"])
 
 
 def _held_out(lesson: Lesson) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:

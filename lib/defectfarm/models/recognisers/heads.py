@@ -9,7 +9,7 @@ from defectfarm.models.classifier import Lesson, Shape, flattened
 from defectfarm.models.mlp import perceptron
 from defectfarm.models.recognisers.base import DEFECTIVE, GOOD, Recogniser
 from defectfarm.models.recognisers.early_stopping import fit_until_stale
-from defectfarm.models.worker import Worker, seeded
+from defectfarm.models.worker import State, Worker, seeded
 
 _MOST_EPOCHS = 500
 _CODE = 64
@@ -26,13 +26,16 @@ class _WithHead(Recogniser):
         return logits[:, DEFECTIVE] - logits[:, GOOD]
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
+        self._learn_head(lesson, worker, worker.restore() or {})
+
+    def _learn_head(self, lesson: Lesson, worker: Worker, stages: State) -> None:
         with torch.no_grad():
             codes = torch.cat([self.code(self.features(part)) for part in lesson.pixels.split(64)])
 
         def losses(rows: Tensor, labels: Tensor) -> Tensor:
             return cross_entropy(self.head(codes[rows]), labels, reduction="none")
 
-        fit_until_stale(self.head, losses, _MOST_EPOCHS, lesson, worker)
+        fit_until_stale(self.head, losses, _MOST_EPOCHS, lesson, worker, stages, "head")
 
 
 class VggHead(_WithHead):
@@ -63,7 +66,6 @@ class AutoencoderMlp(_WithHead):
             rebuilt: Tensor = decoder(self.code(images)).sigmoid() - 0.5
             return (rebuilt - flattened(images)).square().mean(1)
 
-        fit_until_stale(
-            nn.ModuleList([self.encoder, decoder]), losses, _MOST_EPOCHS, lesson, worker
-        )
-        super().learn(lesson, worker)
+        autoencoder, stages = nn.ModuleList([self.encoder, decoder]), worker.restore() or {}
+        fit_until_stale(autoencoder, losses, _MOST_EPOCHS, lesson, worker, stages, "autoencoder")
+        self._learn_head(lesson, worker, stages)

@@ -1,0 +1,47 @@
+# A standing cluster whose GPU workers come and go with the work. See docs/cluster.md.
+apiVersion: ray.io/v1
+kind: RayCluster
+metadata:
+  name: defectfarm
+spec:
+  rayVersion: 2.61.0
+  authOptions: {mode: token}
+  enableInTreeAutoscaling: true
+  autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
+  headGroupSpec:
+    rayStartParams: {num-cpus: "0"}  # drivers run here, and no work
+    template:
+      spec:
+        restartPolicy: Never
+        securityContext: &user {runAsUser: 1000, fsGroup: 1000}
+        volumes: &volumes
+          - name: workspace
+            persistentVolumeClaim: {claimName: defectfarm-workspace}
+        containers:
+          - name: ray-head
+            image: &image defectfarm:0.1.0  # yours, built from cluster/Dockerfile
+            env: &env
+              - {name: DEFECTFARM_HOME, value: /workspace}
+              - {name: HF_HOME, value: /workspace/huggingface}
+            volumeMounts: &mounts
+              - {name: workspace, mountPath: /workspace}
+            resources:
+              limits: {cpu: "2", memory: 8Gi}
+  workerGroupSpecs:
+    - groupName: gpu
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {}
+      template:
+        spec:
+          restartPolicy: Never
+          securityContext: *user
+          volumes: *volumes
+          containers:
+            - name: ray-worker
+              image: *image
+              env: *env
+              volumeMounts: *mounts
+              resources:
+                limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,33 @@
+"""The kinds of job that do work themselves. Add one with a line here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from defectfarm.errors import UserError, suggestion
+from defectfarm.experiments.cluster import ClusterJob
+from defectfarm.experiments.compare import CompareJob
+from defectfarm.experiments.job import Job
+from defectfarm.experiments.simulate import SimulateJob
+from defectfarm.experiments.synthesize import SynthesizeJob
+from defectfarm.experiments.train import TrainJob
+from defectfarm.settings import explain
+
+WORKING_KINDS: dict[str, type[Job]] = {
+    "train": TrainJob,
+    "simulate": SimulateJob,
+    "synthesize": SynthesizeJob,
+    "compare": CompareJob,
+    "cluster": ClusterJob,
+}
+
+
+def validated(values: Mapping[str, Any], kinds: Mapping[str, type[Job]] = WORKING_KINDS) -> Job:
+    kind = str(values.get("kind", ""))
+    if kind not in kinds:
+        raise UserError(f"The job's kind is {kind!r}. {suggestion(kind, kinds)}")
+    try:
+        return kinds[kind].model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"The job is not valid: {explain(error)}") from error

@@ -1,0 +1,107 @@
+"""A sweep's best trial, table, study and report."""
+
+import tempfile
+from pathlib import Path
+
+import optuna
+import pandas as pd
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from defectfarm.data.datasets import Dataset
+from defectfarm.errors import UserError
+from defectfarm.experiments.sweep import records
+from defectfarm.experiments.sweep.job import SweepJob
+from defectfarm.experiments.sweep.records import Result
+from defectfarm.experiments.sweep.search import study_of
+from defectfarm.reports.page import Report
+from defectfarm.reports.sweep import Sweep
+from defectfarm.workspace.runs import Run
+
+_TRIALS_FOR_IMPORTANCE = 6
+
+
+def ranked(job: SweepJob, results: list[Result]) -> list[Result]:
+    """Complete trials, best first. Later objectives break ties, and then the earlier trial wins."""
+
+    def badness(result: Result) -> list[float]:
+        return [
+            result.scores[name] * (1 if way == "min" else -1) for name, way in job.goals.items()
+        ]
+
+    return sorted((result for result in results if result.state == "complete"), key=badness)
+
+
+def best_trial(job: SweepJob, run: Run) -> Result:
+    results = records.results(run)
+    if not (complete := ranked(job, results)):
+        raise UserError(f"No trial of {run.id} succeeded. The first: {results[0].error}")
+    return complete[0]
+
+
+def refit_name(run: Run, best: Result) -> str:
+    """A best trial is refitted once, however often the sweep is extended."""
+    return f"{run.id}-{best.name}"
+
+
+def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
+    """Also of a sweep that is not finished, which writes no table and says what it is."""
+    results = records.results(run)
+    order = [result.number for result in ranked(job, results)]
+    rows = [
+        result.model_dump(include={"number", "state", "error"})
+        | {"rank": order.index(result.number) + 1 if result.number in order else None}
+        | result.scores
+        | result.params
+        for result in results
+    ]
+    trials = pd.DataFrame(rows, columns=None if rows else ["number", "state", "rank"])
+    study = study_of(job, run, results)
+    front = [trial.user_attrs["number"] for trial in study.best_trials]
+    trials["on_front"] = trials.number.isin(front)
+    _write_study(job, run, results)
+
+    whole = (run.folder / "best.yaml").exists()
+    refit = None
+    if whole:
+        mixed = [key for key in trials if trials[key].dropna().map(type).nunique() > 1]
+        (run.folder / "trials.parquet").write_table(trials.astype(dict.fromkeys(mixed, str)))
+        refit = (
+            Run(run.folder.parent / refit_name(run, ranked(job, results)[0])) if job.refit else None
+        )
+    sweep = Sweep(
+        title=f"A sweep of {job.of} on {dataset.title}",
+        trials=trials,
+        repeats={result.number: pd.DataFrame(result.repeats) for result in results},
+        goals=dict(job.goals),
+        keys=list(job.search),
+        logarithmic=[key for key, space in job.search.items() if space.log],
+        references=len(job.references),
+        importance=_importance(study)
+        if len(order) >= _TRIALS_FOR_IMPORTANCE and len(job.search) > 1
+        else {},
+        unfinished=None if whole else run.state().status,
+        planned=job.planned_trials,
+        refit=refit,
+    )
+    return sweep.report()
+
+
+def _importance(study: optuna.Study) -> dict[str, float]:
+    """Of the first objective. The evaluator takes low values for good ones."""
+    sign = -1 if study.directions[0] == optuna.study.StudyDirection.MAXIMIZE else 1
+    searched = optuna.create_study()
+    complete = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
+    widest = max(len(trial.params) for trial in complete)
+    for trial in complete:
+        if len(trial.params) == widest:
+            trial.values = [sign * trial.values[0]]
+            searched.add_trial(trial)
+    return optuna.importance.get_param_importances(searched) if len(searched.trials) > 1 else {}
+
+
+def _write_study(job: SweepJob, run: Run, results: list[Result]) -> None:
+    """As a journal file, which optuna-dashboard opens."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "study.log"
+        study_of(job, run, results, storage=JournalStorage(JournalFileBackend(str(path))))
+        (run.folder / path.name).write_bytes(path.read_bytes())

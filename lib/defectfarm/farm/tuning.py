@@ -1,0 +1,133 @@
+"""Runs a sweep's trials on Ray Tune. Tune only executes: the workspace holds the sweep's state."""
+
+import logging
+import os
+from typing import Any
+from unittest.mock import patch
+
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+
+from defectfarm.errors import StorageError, naming_user_errors
+from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.job import Unit
+from defectfarm.experiments.sweep.job import SweepJob
+from defectfarm.experiments.sweep.records import Result, Trial
+from defectfarm.experiments.sweep.search import Search
+from defectfarm.experiments.sweep.trial import RUNGS, run_trial
+from defectfarm.farm.actors import RETRIES
+from defectfarm.farm.resources import Allocation
+from defectfarm.models.worker import Milestone
+
+_TICKS = 27
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or an interrupted sweep would return as if it had ended
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
+}
+
+
+class _OptunaSearcher(Searcher):
+    """Tune's own OptunaSearch would tell Optuna that a stopped trial was complete."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__()
+        self._search = search
+        self._running: dict[str, Trial] = {}
+
+    def set_search_properties(self, *arguments: Any, **options: Any) -> bool:
+        return True
+
+    def suggest(self, trial_id: str) -> Any:
+        if self._search.is_over:
+            return Searcher.FINISHED
+        self._running[trial_id] = self._search.ask()
+        return {"trial": self._running[trial_id].model_dump_json()}
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        trial = self._running.pop(trial_id)
+        if error or not result:
+            cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory."
+            self._search.tell(Result(**trial.model_dump(), state="failed", error=cause))
+        elif "storage_error" in result:
+            raise StorageError(result["storage_error"])
+        else:
+            self._search.tell(Result.model_validate_json(result["result"]))
+
+    def save(self, checkpoint_path: str) -> None:
+        """Nothing to save."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher, for a way of resuming that is not used here."""
+        return {}
+
+
+def run_on_tune(work: Assignment, allocation: Allocation) -> None:
+    job = work.job
+    assert isinstance(job, SweepJob)
+    search = Search(job, work.run)
+    if search.is_over:
+        return
+    for chatty in ("ray.tune", "ray.air"):
+        logging.getLogger(chatty).setLevel(logging.CRITICAL)
+    # A trial that drives Ray Train takes no CPU, or its workers might never find room.
+    resources = {"memory": 1e6} if allocation.team > 1 else allocation.resources()
+    trainable = tune.with_parameters(_trial, work=work, allocation=allocation)
+    scheduler = ASHAScheduler(
+        time_attr="tick",
+        metric="objective",
+        mode=next(iter(job.goals.values())),
+        max_t=_TICKS - 1,
+        grace_period=round(RUNGS[0] * _TICKS),
+        reduction_factor=3,
+        stop_last_trials=False,
+    )
+    storage = work.run.folder / "ray-tune"
+    with patch.dict(os.environ, _TUNE_SETTINGS), naming_user_errors():
+        tune.Tuner(
+            tune.with_resources(trainable, resources),
+            tune_config=tune.TuneConfig(
+                search_alg=_OptunaSearcher(search),
+                scheduler=scheduler if job.asha else None,
+                num_samples=-1,
+                max_concurrent_trials=allocation.teams,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=storage.path,
+                storage_filesystem=storage.filesystem,
+                failure_config=tune.FailureConfig(max_failures=RETRIES),
+                verbose=0,
+            ),
+        ).fit()
+    storage.delete()
+
+
+def _trial(config: dict[str, str], work: Assignment, allocation: Allocation) -> None:
+    job = work.job
+    assert isinstance(job, SweepJob)
+
+    def execute(part: Assignment, unit: Unit, milestone: Milestone) -> None:
+        if allocation.team == 1:
+            part.execute(unit, allocation.device(), milestone=milestone)
+        elif not part.run.is_finished(unit.name):
+            from defectfarm.farm.trainers import run_on_train  # Ray Train is slow to import
+
+            run_on_train(part, [unit], allocation)
+
+    def report(share: float, so_far: Result) -> None:
+        objective = so_far.scores[next(iter(job.goals))]
+        tick = round(share * _TICKS)
+        tune.report({"tick": tick, "objective": objective, "result": so_far.model_dump_json()})
+
+    try:
+        result = run_trial(work, Trial.model_validate_json(config["trial"]), execute, report)
+    except StorageError as error:
+        tune.report({"storage_error": str(error), "done": True})
+    else:
+        tune.report({"result": result.model_dump_json(), "done": True})
