@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -204,3 +205,17 @@ def test_failing_storage_gives_a_clear_error_and_loses_nothing(
     assert output.stdout.split("\n") == ["exit 1", "intact", "resumed", ""], log
     assert re.match(f"Error: Cannot write .*{cause}", log.splitlines()[-1])
     assert "Traceback" not in log
+
+
+def test_ctrl_c_ends_a_training_and_its_private_ray(testbed):
+    driver, run = testbed.begin(QUICK_TRAINING | EAGER | {"epochs": 100_000, "seeds": 2})
+    wait_for_a_checkpoint(run)
+    started = driver.children(recursive=True)
+    driver.send_signal(signal.SIGINT)
+    log = driver.communicate(timeout=120)[1]
+    assert (run.state().status, driver.returncode, "Traceback" in log) == (
+        "interrupted",
+        130,
+        False,
+    )
+    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in started))

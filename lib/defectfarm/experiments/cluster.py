@@ -9,7 +9,6 @@ from pydantic import Field
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.job import Job, Outcome, Unit
-from defectfarm.experiments.recognition import principal_components
 from defectfarm.models.catalogue import RECOGNISER, build
 from defectfarm.models.classifier import Lesson, Shape, Training
 from defectfarm.models.pretrained import weights_file
@@ -68,7 +67,7 @@ class ClusterJob(Training, Job):
             classes=self.names,
             scores={},
         )
-        points = principal_components(model, described).assign(row=rows)
+        points = model.principal_components(described).assign(row=rows)
         return Outcome({"pca": points}, TrainedModel(model, card))
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:

@@ -221,7 +221,7 @@ class Recognition:
         if isinstance(self.model, Clusters):
             _, labels = examples.rows_and_labels(False, 0)
             return {
-                "pca": principal_components(self.model, examples.stacked()).assign(
+                "pca": self.model.principal_components(examples.stacked()).assign(
                     defective=labels > 0
                 )
             }
@@ -242,10 +242,3 @@ class Recognition:
     def _named(self, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         names = {"recogniser": self.unit.recogniser, "augmentation": self.unit.augmentation}
         return {key: table.assign(**names) for key, table in tables.items()}
-
-
-def principal_components(model: Clusters, described: Tensor) -> pd.DataFrame:
-    from sklearn.decomposition import PCA  # slow to import
-
-    points = PCA(2, svd_solver="randomized", random_state=0).fit_transform(model.codes(described))
-    return pd.DataFrame(points, columns=["x", "y"]).assign(flagged=model.margins(described) > 0)

@@ -2,11 +2,12 @@
 
 import logging
 import secrets
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import ray.train
 import torch
+from ray._private import auto_init_hook
 from ray.train.torch import TorchTrainer, get_device
 
 from defectfarm.errors import UserError
@@ -19,11 +20,14 @@ from defectfarm.farm.resources import Allocation
 def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
-    threads = ThreadPoolExecutor(allocation.teams)
-    try:
-        list(threads.map(lambda share: _fit(work, share, allocation), shares))
-    finally:
-        threads.shutdown(wait=False)
+    # Its threads are daemons, so Ctrl-C does not wait for the training.
+    with ThreadPool(len(shares)) as threads:
+        try:
+            list(threads.imap_unordered(lambda share: _fit(work, share, allocation), shares))
+        except BaseException:
+            # A thread that outlives the session would start a stock Ray, which calls out.
+            auto_init_hook.enable_auto_connect = False
+            raise
     (work.run.folder / "ray-train").delete()
 
 

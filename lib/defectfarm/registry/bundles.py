@@ -41,7 +41,7 @@ class BundleRecord(ModelCard):
     version: str
     origin: Origin
     calibrated: bool
-    """False when there were no validation labels. Every answer is then marked for review."""
+    """False without validation labels of two classes. Every answer is then marked for review."""
     temperature: float
     review_precision: float
     review_below: float | None

@@ -39,7 +39,8 @@ def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
     difference = _checked_difference(model, runtime, pixels[checked])
 
     temperature, review_below = 1.0, None
-    if len(validation):
+    calibrated = len(set(truth)) > 1  # good images alone say nothing of misses
+    if calibrated:
         logits = runtime.run(pixels[validation])["logits"]
         temperature = fit_temperature(logits, truth)
         confidence = softmax(logits, temperature).max(1)
@@ -56,7 +57,7 @@ def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
         name=name,
         version=unique_stamp(),
         origin=origin,
-        calibrated=len(validation) > 0,
+        calibrated=calibrated,
         temperature=temperature,
         review_precision=REVIEW_PRECISION,
         review_below=review_below,

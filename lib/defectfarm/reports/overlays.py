@@ -11,11 +11,13 @@ _RED = np.array([255, 30, 30])
 
 
 def heat_overlay(crop: Pixels, heat: Floats) -> Pixels:
-    """Red where `heat`, a grid over the crop, is above 0."""
+    """Red where `heat`, a grid over the crop, is highest. An image far below 0 stays plain."""
     image = Image.fromarray(crop[..., 0] if crop.shape[2] == 1 else crop).convert("RGB")
     under, smooth = (
         np.asarray(layer.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
         for layer in (image, Image.fromarray(heat.astype(np.float32)))
     )
-    cover = (smooth / 4 + 0.15).clip(0, 0.6)[..., None]
+    # A bad defect lifts the whole grid above 0, so the shading starts at half of the peak.
+    start, full = smooth.max() / 2 - 0.5, max(smooth.max(), 1)
+    cover = 0.6 * ((smooth - max(start, -0.5)) / (full - start)).clip(0, 1)[..., None]
     return np.asarray(under + (_RED - under) * cover, np.uint8)

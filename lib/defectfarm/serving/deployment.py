@@ -5,6 +5,7 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 from fastapi import FastAPI
 from ray import serve
@@ -44,7 +45,7 @@ def _bound(needs_key: bool) -> serve.Application:
         logging_config=_QUIET,
         ray_actor_options=options,
     )
-    return deployment.bind()
+    return cast(serve.Application, deployment.bind())
 
 
 @contextmanager

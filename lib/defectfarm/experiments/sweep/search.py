@@ -10,6 +10,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from defectfarm.errors import UserError
@@ -20,6 +21,7 @@ from defectfarm.experiments.sweep.space import Range
 from defectfarm.workspace.runs import Run
 
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+_DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 _HOPELESS_AFTER = 20
 
 
@@ -79,7 +81,7 @@ def study_of(
     storage: optuna.storages.BaseStorage | None = None,
 ) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    directions = [f"{way}imize" for way in job.goals.values()]
+    directions = [_DIRECTIONS[way] for way in job.goals.values()]
     study = optuna.create_study(
         storage=storage, sampler=sampler, study_name=run.id, directions=directions
     )

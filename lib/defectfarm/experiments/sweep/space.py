@@ -1,6 +1,6 @@
 """The ranges that a sweep searches."""
 
-import math
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
@@ -16,12 +16,10 @@ def _typed(value: Any) -> Any:
     """Job files are read as text, and a choice is only plotted as a number if it is one."""
     if not isinstance(value, str):
         return value
-    for kind in (int, float):
-        try:
-            if str(number := kind(value)) == value and math.isfinite(number):
-                return number
-        except ValueError:
-            continue
+    if re.fullmatch(r"-?(0|[1-9]\d*)", value):
+        return int(value)
+    if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e-?\d{1,2})?", value):
+        return float(value)
     return {"true": True, "false": False}.get(value, value)
 
 

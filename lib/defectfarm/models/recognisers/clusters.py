@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -52,6 +53,15 @@ class Clusters(Recogniser):
         good, defective = self.threshold.new_tensor(centres)
         self.middle, gap = (good + defective) / 2, defective - good
         self.direction = 2 * gap / gap.square().sum().clamp(1e-12)
+
+    def principal_components(self, described: Tensor) -> pd.DataFrame:
+        """Two for each image, and whether it is in the defective cluster."""
+        from sklearn.decomposition import PCA
+
+        points = PCA(2, svd_solver="randomized", random_state=0).fit_transform(
+            self.codes(described)
+        )
+        return pd.DataFrame(points, columns=["x", "y"]).assign(flagged=self.margins(described) > 0)
 
 
 class VggClusters(Clusters):
