@@ -49,6 +49,12 @@ def test_run_prints_only_its_json_and_the_report_can_be_copied(wafers, tmp_path)
     assert result["verdict"][0] in (tmp_path / "copy.html").read_text()
 
 
+def test_a_sweep_prints_only_its_json(wafers):
+    small = ["dataset=wafers", "model=svm", "size=8", "folds=2", "trials=2", "refit=false"]
+    result = json.loads(command("run", "jobs/sweep-crop.yaml", *small, "--json").stdout)
+    assert result["metrics"]["trials"] == {"complete": 2, "pruned": 0, "failed": 0}
+
+
 @pytest.mark.slow
 def test_the_demo_ends_in_a_served_prediction(workspace):
     result = json.loads(command("demo", "--json").stdout)

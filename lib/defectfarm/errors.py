@@ -1,7 +1,6 @@
 """Faults that the user can put right. They are shown as one message, without a traceback."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from difflib import get_close_matches
 
 
@@ -19,20 +18,6 @@ class LimitError(UserError):
 
 class StorageError(UserError):
     """The workspace is full, read-only or out of reach."""
-
-
-@contextmanager
-def naming_user_errors() -> Iterator[None]:
-    """Libraries wrap what our callbacks raise. This brings a `UserError` back out."""
-    try:
-        yield
-    except Exception as error:
-        cause: BaseException | None = error
-        while cause is not None and not isinstance(cause, UserError):
-            cause = getattr(cause, "cause", None) or cause.__cause__ or cause.__context__
-        if cause is None or cause is error:
-            raise
-        raise cause from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -39,7 +39,7 @@ def run_on_actors(work: Assignment, units: list[Unit], allocation: Allocation) -
         while waiting or working:
             [done], _ = ray.wait([*working, *starting])
             actor = working.pop(done, None) or starting.pop(done)
-            ray.get(done)
+            fetch(done)
             if waiting:
                 working[actor.run.remote(waiting.pop(0))] = actor
             else:
@@ -47,10 +47,16 @@ def run_on_actors(work: Assignment, units: list[Unit], allocation: Allocation) -
             if not waiting:
                 while starting:
                     ray.kill(starting.popitem()[1])
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from error
     except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
         raise UserError(f"A worker died {RETRIES + 1} times on the same unit. {error}") from error
     finally:
         for actor in actors:
             ray.kill(actor)
+
+
+def fetch(references: Any) -> Any:
+    """`ray.get`, raising a worker's own error and not Ray's wrapping of it."""
+    try:
+        return ray.get(references)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error

@@ -8,10 +8,11 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from defectfarm.data.datasets import Dataset
-from defectfarm.errors import UserError, naming_user_errors
+from defectfarm.errors import UserError
 from defectfarm.experiments.estimate import Estimate, estimate
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.sweep.job import SweepJob
+from defectfarm.farm.actors import fetch
 from defectfarm.farm.resources import Allocation, allocate, autoscaler_nodes, present_nodes
 from defectfarm.workspace.storage import home, unique_stamp
 
@@ -38,8 +39,7 @@ def _check_that_nodes_share_the_workspace() -> None:
     look = ray.remote(num_cpus=0)(lambda: marker.exists())
     try:
         pinned = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes)
-        with naming_user_errors():
-            seen = ray.get([look.options(scheduling_strategy=pin).remote() for pin in pinned])
+        seen = fetch([look.options(scheduling_strategy=pin).remote() for pin in pinned])
     finally:
         marker.delete()
     if blind := [node["NodeName"] for node, sees in zip(nodes, seen, strict=True) if not sees]:
@@ -84,7 +84,5 @@ def _estimate_on_a_worker(
     if any(free.get(name, 0) < amount for name, amount in allocation.resources().items()):
         return estimate(job, dataset, torch.device("cpu")), "the driver's CPU, as no worker is free"
     task = ray.remote(lambda: estimate(job, dataset, allocation.device()))
-    with naming_user_errors():
-        return ray.get(
-            task.options(num_cpus=allocation.cpus, num_gpus=allocation.gpus).remote()
-        ), "a worker"
+    sized = task.options(num_cpus=allocation.cpus, num_gpus=allocation.gpus)
+    return fetch(sized.remote()), "a worker"

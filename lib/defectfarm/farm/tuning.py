@@ -1,7 +1,10 @@
 """Runs a sweep's trials on Ray Tune. Tune only executes: the workspace holds the sweep's state."""
 
+import io
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 from unittest.mock import patch
 
@@ -9,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from defectfarm.errors import StorageError, naming_user_errors
+from defectfarm.errors import StorageError, UserError
 from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.job import Unit
 from defectfarm.experiments.sweep.job import SweepJob
@@ -36,27 +39,38 @@ class _OptunaSearcher(Searcher):
         super().__init__()
         self._search = search
         self._running: dict[str, Trial] = {}
+        self.fault: UserError | None = None
 
     def set_search_properties(self, *arguments: Any, **options: Any) -> bool:
         return True
 
     def suggest(self, trial_id: str) -> Any:
-        if self._search.is_over:
-            return Searcher.FINISHED
-        self._running[trial_id] = self._search.ask()
-        return {"trial": self._running[trial_id].model_dump_json()}
+        with self._keeping_faults():
+            if not self.fault and not self._search.is_over:
+                self._running[trial_id] = self._search.ask()
+                return {"trial": self._running[trial_id].model_dump_json()}
+        return Searcher.FINISHED
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         trial = self._running.pop(trial_id)
-        if error or not result:
-            cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory."
-            self._search.tell(Result(**trial.model_dump(), state="failed", error=cause))
-        elif "storage_error" in result:
-            raise StorageError(result["storage_error"])
-        else:
-            self._search.tell(Result.model_validate_json(result["result"]))
+        with self._keeping_faults():
+            if error or not result:
+                cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory."
+                self._search.tell(Result(**trial.model_dump(), state="failed", error=cause))
+            elif "storage_error" in result:
+                raise StorageError(result["storage_error"])
+            else:
+                self._search.tell(Result.model_validate_json(result["result"]))
+
+    @contextmanager
+    def _keeping_faults(self) -> Iterator[None]:
+        """Tune would blame the trial. Instead no more start, and the fault is raised at the end."""
+        try:
+            yield
+        except UserError as fault:
+            self.fault = self.fault or fault
 
     def save(self, checkpoint_path: str) -> None:
         """Nothing to save."""
@@ -86,12 +100,13 @@ def run_on_tune(work: Assignment, allocation: Allocation) -> None:
         reduction_factor=3,
         stop_last_trials=False,
     )
-    storage = work.run.folder / "ray-tune"
-    with patch.dict(os.environ, _TUNE_SETTINGS), naming_user_errors():
+    storage, searcher = work.run.folder / "ray-tune", _OptunaSearcher(search)
+    # Tune prints tables even when it is asked to be silent.
+    with patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
         tune.Tuner(
             tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
-                search_alg=_OptunaSearcher(search),
+                search_alg=searcher,
                 scheduler=scheduler if job.asha else None,
                 num_samples=-1,
                 max_concurrent_trials=allocation.teams,
@@ -105,6 +120,8 @@ def run_on_tune(work: Assignment, allocation: Allocation) -> None:
                 verbose=0,
             ),
         ).fit()
+    if searcher.fault:
+        raise searcher.fault
     storage.delete()
 
 
