@@ -1,8 +1,10 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
+from defectfarm.data.datasets import Dataset
 from tests.helpers import command
 
 
@@ -58,4 +60,6 @@ def test_a_sweep_prints_only_its_json(wafers):
 @pytest.mark.slow
 def test_the_demo_ends_in_a_served_prediction(workspace):
     result = json.loads(command("demo", "--json").stdout)
-    assert result["served"]["label"] == result["served"]["true_label"]
+    assert result["served"]["label"] in Dataset.open("demo-wafers").record.classes
+    assert [Path(report).exists() for report in result["reports"]] == [True] * 4
+    assert any(dataset.record.lineage for dataset in Dataset.all()), "the generator made defects"

@@ -23,7 +23,7 @@ def demo() -> dict[str, Any]:
         reports = [_run(kind="simulate", dataset=_WAFERS, size=48, budget=200, seeds=3)]
         say("\nTraining on all labels with Ray Train, and promoting the model.")
         reports.append(_run(kind="train", dataset=_WAFERS, size=48, epochs=15, promote_as=_WAFERS))
-        say("\nTraining a small CycleGAN to turn good epoxy drops into ones with too little.")
+        say("\nTraining a small CycleGAN to turn good epoxy drops into missing ones.")
         reports += _rare_defects()
         say("\nServing the wafer model, and asking about one synthetic test image.\n")
         served = _ask_the_endpoint(dataset)
@@ -33,10 +33,8 @@ def demo() -> dict[str, Any]:
 def _rare_defects() -> list[str]:
     """Plain CycleGAN and the compact network, since neither needs pretrained weights."""
     shared = {"dataset": "demo-epoxy", "size": 32}
-    generator = {"size": 32, "width": 8, "pairs": 1600, "beta": 0, "gamma": 0}
-    made = api.run(
-        {"kind": "synthesize", "classes": "too-little", "generator": generator, **shared}
-    )
+    generator = {"size": 32, "width": 8, "pairs": 1200, "beta": 0, "gamma": 0}
+    made = api.run({"kind": "synthesize", "classes": "missing", "generator": generator, **shared})
     say(made["verdict"][0] + "\n\nComparing them with classic augmentation.")
     stored = made["metrics"]["datasets"]
     methods = {"recognisers": "compact", "augmentations": ["classic", *["stored"] * len(stored)]}

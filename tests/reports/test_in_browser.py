@@ -74,4 +74,5 @@ def test_the_reports_on_rare_defects(browser, epoxy):
     assert {"Scores", "ROC curves", "On the line", "Clusters", "Synthetic defects"} < set(titles)
     assert "Table 2 under the paper's protocol" in page.locator("caption").all_inner_texts()
     verdict = page.locator("#verdict").inner_text()
+    assert "Under the paper's protocol, compact with cyclegan has" in verdict
     assert re.search("compact with cyclegan (and|beat|lost to) compact with paste", verdict)

@@ -64,6 +64,7 @@ class Comparison:
                 for (a, b), gap in differences.items()
             ),
             *self._empty_handed(),
+            *self._protocols_side_by_side(),
         ]
         sections = [
             self._scores_section(),
@@ -142,6 +143,17 @@ class Comparison:
             f"{name} had no image that passed the checks in {n} seeds."
             for name, n in failed.items()
         ]
+
+    def _protocols_side_by_side(self) -> Iterator[str]:
+        methods = self._methods()
+        for method, theirs in self.paper.groupby(_METHOD, sort=False):
+            if method[1] not in self.cheap:
+                ours = methods[method]
+                yield (
+                    f"Under the paper's protocol, {_name(method)} has {percent(theirs.f1.mean())} "
+                    f"F1 and an AUROC of {theirs.auroc.mean():.3f}; on real defects only, "
+                    f"{percent(ours.f1.mean())} and {ours.auroc.mean():.3f}."
+                )
 
     def _scores_section(self) -> Section:
         def table(results: pd.DataFrame, columns: dict[str, str], caption: str) -> Table:
