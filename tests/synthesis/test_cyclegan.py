@@ -44,7 +44,7 @@ def gan(worker=None, centred=False, **changes):
 
 
 def test_the_full_preset_has_the_yardsticks_networks():
-    images = torch.rand(1, 3, 32, 32)
+    images = torch.rand(2, 3, 32, 32)
     for ours, plain in [
         (networks.Translator(3, 4, 6, None), plain_cyclegan.generator(4)),
         (networks.critic(3, 4), plain_cyclegan.discriminator(4)),

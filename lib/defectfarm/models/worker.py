@@ -77,13 +77,17 @@ class Worker:
         return batch[self.rank :: self.world_size]
 
 
-def mixed_precision(device: torch.device, precision: Precision = "auto") -> torch.autocast:
-    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
+    """Only where the hardware has it. Emulated, it is slower than float32."""
+    if precision != "auto":
+        return False
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native and precision == "auto")
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def mixed_precision(device: torch.device, precision: Precision = "auto") -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, precision))
 
 
 def random_stream(*keys: int) -> torch.Generator:

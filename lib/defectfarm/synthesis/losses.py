@@ -1,5 +1,6 @@
 """The cycle loss of Alam and Kehtarnavaz: α·L1 + β·LPIPS + γ·(1 − SSIM)."""
 
+import copy
 import warnings
 from functools import cache
 
@@ -8,7 +9,7 @@ from pytorch_msssim import ssim
 from torch import Tensor, nn
 
 from defectfarm.models.pretrained import VGG16, load_weights
-from defectfarm.models.worker import Precision, channels_last, mixed_precision
+from defectfarm.models.worker import Precision, channels_last, uses_bfloat16
 from defectfarm.synthesis.settings import Generator
 
 
@@ -25,13 +26,16 @@ class Perceptual(nn.Module):
         names = {name: "features." + name.partition(".")[2] for name in self.lpips.net.state_dict()}
         weights = load_weights(VGG16, names.values())
         self.lpips.net.load_state_dict({name: weights[stored] for name, stored in names.items()})
+        # Autocast would convert the frozen weights again at every call.
+        self.net_in_bfloat16 = copy.deepcopy(self.lpips.net).bfloat16()
         self.eval().requires_grad_(False)
 
     def layers(self, images: Tensor, precision: Precision) -> list[Tensor]:
         """Unit-length features, as images × height × width × channels."""
         scaled = self.lpips.scaling_layer(images).contiguous(memory_format=torch.channels_last)
-        with mixed_precision(images.device, precision):
-            layers = [layer.permute(0, 2, 3, 1).float() for layer in self.lpips.net(scaled)]
+        halved = uses_bfloat16(images.device, precision)
+        features = self.net_in_bfloat16(scaled.bfloat16()) if halved else self.lpips.net(scaled)
+        layers = [layer.permute(0, 2, 3, 1).float() for layer in features]
         # The library divides by a square root whose gradient is NaN where all features are zero.
         return [layer * (layer.square().sum(3, keepdim=True) + 1e-10).rsqrt() for layer in layers]
 

@@ -2,12 +2,22 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import batch_norm, instance_norm
+
+
+class _InstanceNorm(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda:
+            return instance_norm(x)
+        # The same sum, by the one CPU kernel that is fast with channels last.
+        if len(x) == 1:
+            return batch_norm(x, None, None, training=True)
+        return torch.cat([self(image) for image in x.split(1)])
 
 
 def _normalised(layer: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-    # Instance norm, in the form that keeps channels last. It cancels any bias before it.
-    layer.bias = None
-    return [layer, nn.GroupNorm(layer.out_channels, layer.out_channels, affine=False)]
+    layer.bias = None  # the norm would cancel it
+    return [layer, _InstanceNorm()]
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
