@@ -81,12 +81,44 @@ def report(run: str) -> Result:
     return {"report": str(file), "status": status, "html": file.read_bytes().decode()}
 
 
-def promote(run: str, model: str, unit: str | None = None) -> Result:
-    """Makes a run's best model on validation data, or `unit`, the current version of `model`."""
+def promote(
+    run: str,
+    model: str,
+    unit: str | None = None,
+    precision: float | None = None,
+    force: bool = False,
+) -> Result:
+    """Makes a run's best model on validation data, or `unit`, the current version of `model`.
+
+    Without `force`, it refuses one that is worse than the current version or lacks a class.
+    """
     from defectfarm.registry import promotion
+    from defectfarm.registry.review import DEFAULT_PRECISION
     from defectfarm.workspace.runs import Run
 
-    return promotion.promote(Run.open(run), model, unit).describe()
+    precision = DEFAULT_PRECISION if precision is None else precision
+    return promotion.promote(Run.open(run), model, unit, precision, force).describe()
+
+
+def rollback(model: str) -> Result:
+    """Makes the version before the current one current again."""
+    from defectfarm.registry import versions
+
+    return versions.rollback(model).describe()
+
+
+def review(model: str, precision: float | None = None, below: float | None = None) -> Result:
+    """Moves the confidence under which answers are marked for review, without retraining."""
+    from defectfarm.registry import versions
+
+    return versions.set_review(model, precision, below).describe()
+
+
+def export_log(model: str, folder: Path | str) -> Result:
+    """Writes the endpoint's log, with the images marked for review as a source to import."""
+    from defectfarm.registry import prediction_log
+
+    return prediction_log.export(model, Path(folder))
 
 
 def predict(model: str, *sources: Path | str, position: tuple[int, int] | None = None) -> Result:
@@ -100,7 +132,7 @@ def predict(model: str, *sources: Path | str, position: tuple[int, int] | None =
     refuse_problems(source.problems, "Nothing was predicted:")
     if position:
         source.table = source.table.fillna({"pixel_x": position[0], "pixel_y": position[1]})
-    predictions = list(predict_source(Predictor(bundle), source))
+    predictions = list(predict_source(Predictor.open(bundle), source))
     return {"model": model, "version": bundle.record.version, "predictions": predictions}
 
 
@@ -112,15 +144,31 @@ def evaluate(model: str, dataset: str, split: str = "test") -> Result:
     from defectfarm.registry.predictor import Predictor
 
     bundle = Bundle.open(model)
-    scores = batch.evaluate(Predictor(bundle), Dataset.open(dataset), split)
+    scores = batch.evaluate(Predictor.open(bundle), Dataset.open(dataset), split)
     return {"model": model, "version": bundle.record.version, **scores}
 
 
-def serve(port: int = 8000) -> AbstractContextManager[str]:
-    """`with serve() as address:` serves every promoted model on loopback."""
-    from defectfarm.serving.deployment import endpoint
+def serve(**settings: Any) -> AbstractContextManager[str]:
+    """`with serve() as address:` serves every promoted model. It takes the command's options."""
+    from defectfarm.serving import deployment
+    from defectfarm.serving.settings import Serving
 
-    return endpoint(port)
+    return deployment.endpoint(Serving.checked(settings))
+
+
+def deploy(**settings: Any) -> Result:
+    """Like `serve`, but it returns and leaves the endpoint running on the cluster."""
+    from defectfarm.serving import deployment
+    from defectfarm.serving.settings import Serving
+
+    return {"address": deployment.deploy(Serving.checked(settings))}
+
+
+def stop_serving() -> Result:
+    from defectfarm.serving import deployment
+
+    deployment.stop()
+    return {"stopped": True}
 
 
 def datasets() -> Result:

@@ -3,8 +3,11 @@
 import io
 import sys
 
+from defectfarm.cli import deploying
 from defectfarm.cli.commands import app
 from defectfarm.errors import UserError
+
+app.add_typer(deploying.app)
 
 
 def main() -> None:

@@ -1,7 +1,5 @@
 """Each command is a thin call of its function in `defectfarm.api`."""
 
-import sys
-import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from defectfarm import api
-from defectfarm.cli.output import Json, emit, emit_rows
+from defectfarm.cli.output import Json, emit
 from defectfarm.cli.shelves import SHELVES, shelf_commands
 from defectfarm.errors import UserError
 
@@ -76,7 +74,11 @@ def run(
     overrides = arguments or []
     job = overrides.pop(0) if overrides and not (resume and "=" in overrides[0]) else None
     result = api.run(job, *overrides, resume=resume, dry_run=dry_run)
-    emit(result, as_json, [] if dry_run else ["run", "verdict", "report", "model"])
+    emit(
+        result,
+        as_json,
+        [] if dry_run else ["run", "verdict", "report", "model", "review", "not_promoted"],
+    )
 
 
 @app.command()
@@ -98,50 +100,3 @@ def report(
         except OSError as error:
             raise UserError(f"Cannot write {out}: {error.strerror}.") from error
     emit(result | ({"report": str(out)} if out else {}), as_json)
-
-
-@app.command()
-def promote(
-    run: str,
-    model: Annotated[str, Option("--as", help="The name to serve it under.")],
-    unit: Annotated[str | None, Option(help="This unit, not the best on validation data.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Make a run's model the current version of a served model."""
-    shown = ["name", "version", "model", "classes", "calibrated", "review_below"]
-    emit(api.promote(run, model, unit), as_json, shown)
-
-
-@app.command()
-def predict(
-    model: str,
-    sources: Sources,
-    position: Annotated[
-        tuple[int, int] | None, Option(metavar="X Y", help="The defect's place in the frame.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Classify images with a promoted model."""
-    result = api.predict(model, *sources, position=position)
-    columns = ["image", "pixel_x", "pixel_y", "label", "confidence", "review"]
-    columns += ["defect_x", "defect_y", "error"]
-    emit_rows(result, as_json, "predictions", columns)
-    if failed := [row for row in result["predictions"] if "error" in row]:
-        raise UserError(
-            f"{len(failed)} of {len(result['predictions'])} images got no label. "
-            f"{failed[0]['image']}: {failed[0]['error']}."
-        )
-
-
-@app.command()
-def evaluate(model: str, dataset: str, split: str = "test", as_json: Json = False) -> None:
-    """Score a promoted model on a data set."""
-    emit(api.evaluate(model, dataset, split), as_json)
-
-
-@app.command()
-def serve(port: int = 8000) -> None:
-    """Serve every promoted model on loopback until interrupted."""
-    with api.serve(port) as address:
-        print(f"Serving at {address}/v1/models. Press Ctrl-C to stop.", file=sys.stderr, flush=True)
-        threading.Event().wait()

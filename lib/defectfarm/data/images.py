@@ -17,23 +17,32 @@ SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
 MAX_BYTES = 128 * 2**20
 MAX_PIXELS = 8192 * 8192
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
+# Our own limit is the stricter one.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def decode(content: bytes) -> Frame:
+def decode(content: bytes, most_pixels: int = MAX_PIXELS) -> Frame:
     """The first page of an image file, upright and without alpha."""
+    most_pixels = min(most_pixels, MAX_PIXELS)
     try:
-        with warnings.catch_warnings(action="ignore"):  # our own limit is the stricter one
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MAX_PIXELS:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        if image.width * image.height > most_pixels:
             raise Image.DecompressionBombError
         ImageOps.exif_transpose(image, in_place=True)
         frame = np.atleast_3d(np.asarray(_grey_or_rgb(image)))
     except Image.DecompressionBombError as error:
-        raise LimitError(f"the image has more than {MAX_PIXELS:,} pixels") from error
+        raise LimitError(f"the image has more than the {most_pixels:,} pixels allowed") from error
     except UnidentifiedImageError as error:
         raise UserError("not a PNG, JPEG, TIFF or BMP image") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise UserError(f"the image is damaged ({error})") from error
+    return from_array(frame)
+
+
+def from_array(pixels: NDArray[Any]) -> Frame:
+    frame = np.atleast_3d(pixels)
+    if not frame.size or frame.shape[2] not in ((1, 3) if frame.dtype == np.uint8 else (1,)):
+        raise UserError(f"pixels of shape {pixels.shape} are neither grey nor 8-bit RGB")
     if frame.dtype.kind == "f" and not np.isfinite(frame).all():
         raise UserError("the image has pixels that are not finite numbers")
     return frame
@@ -49,6 +58,10 @@ def is_colour(frame: Frame) -> bool:
     """Grey images are often saved as RGB or with a palette; they are still grey."""
     red, green, blue = frame[..., 0], frame[..., frame.shape[2] // 2], frame[..., -1]
     return frame.shape[2] == 3 and bool((red != green).any() or (red != blue).any())
+
+
+def suffix_of(content: bytes) -> str:
+    return f".{Image.open(io.BytesIO(content), formats=_FORMATS).format}".lower()
 
 
 def lossless_suffix(frame: Frame) -> str:

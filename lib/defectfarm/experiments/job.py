@@ -10,6 +10,7 @@ from defectfarm.data.datasets import Dataset
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.errors import UserError
 from defectfarm.models.worker import Worker
+from defectfarm.registry.review import DEFAULT_PRECISION
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.settings import Settings
 from defectfarm.workspace.runs import Run
@@ -48,7 +49,12 @@ class Outcome:
 
 class Job(Settings):
     executor: ClassVar[Literal["actors", "train", "tune"]] = "actors"
-    free_on_resume: ClassVar[set[str]] = {"promote_as", "gpus_per_worker", "checkpoint_seconds"}
+    free_on_resume: ClassVar[set[str]] = {
+        "promote_as",
+        "review_precision",
+        "gpus_per_worker",
+        "checkpoint_seconds",
+    }
     """Settings that may change when a run goes on."""
     objective_names: ClassVar[tuple[str, ...]] = ()
     """The keys of `Outcome.validation`, which a sweep can search for."""
@@ -68,6 +74,8 @@ class Job(Settings):
     """The first seed."""
     promote_as: ModelName | None = None
     """Promotes the best model on validation data under this name."""
+    review_precision: float = Field(DEFAULT_PRECISION, ge=0, le=1)
+    """With `promote_as`, how often the answers that are not marked for review must be right."""
     workers: PositiveInt | None = None
     """Actors (unset, as many as fit), or data-parallel workers of one training (unset, 1)."""
     cpus_per_worker: PositiveInt = 1

@@ -47,7 +47,7 @@ def run_job(
         "verdict": report.verdict,
         "metrics": report.metrics,
     }
-    return result | ({"model": _promoted(work.run, job.promote_as)} if job.promote_as else {})
+    return result | _promoted(work.run, job)
 
 
 def _execute(work: Assignment, allocation: Allocation) -> None:
@@ -77,11 +77,18 @@ def _refit(sweep: SweepJob, run: Run) -> None:
     (run.folder / "best.yaml").write_bytes(to_yaml(job.resolved()))
 
 
-def _promoted(run: Run, name: str) -> dict[str, str]:
+def _promoted(run: Run, job: Job) -> dict[str, Any]:
     """Resuming a finished run does not promote the same model again."""
+    if (name := job.promote_as) is None:
+        return {}
+    from defectfarm.registry.gate import RefusedError
     from defectfarm.registry.promotion import promote
 
     current = Bundle.open(name) if name in Bundle.names() else None
     if not current or current.record.origin.run != run.with_the_models().id:
-        current = promote(run, name)
-    return {"name": name, "version": current.record.version}
+        try:
+            current = promote(run, name, precision=job.review_precision)
+        except RefusedError as refusal:  # the run itself went well
+            return {"not_promoted": str(refusal)}
+    review = current.record.review.sentence(current.record.calibrated)
+    return {"model": {"name": name, "version": current.record.version}, "review": review}

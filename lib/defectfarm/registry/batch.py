@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from defectfarm.data import images
 from defectfarm.data.datasets import Dataset
 from defectfarm.data.preprocessing import Position
 from defectfarm.data.sources import Source, positions, read_image_file
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import scores
-from defectfarm.registry.predictor import Crop, Predictor
+from defectfarm.registry.predictor import Crop, Predictor, named
 
 _ROWS_AT_ONCE = 1024
 
@@ -31,18 +32,17 @@ def predict_source(predictor: Predictor, source: Source) -> Iterator[dict[str, A
             ordered = [crops[row] for row in range(len(table))]
             answers = predictor.answers(ordered)
             for name, place, answer in zip(table.image, places, answers, strict=True):
-                where = {"pixel_x": place[0], "pixel_y": place[1]} if place else {}
-                yield {"image": name, **where, **answer}
+                yield named(name, place, answer)
 
 
 def _crops(
     predictor: Predictor, path: str, places: list[Position | None]
 ) -> list[Crop | UserError]:
     try:
-        content = read_image_file(path)
+        frame = images.decode(read_image_file(path))
     except UserError as error:
         return [error] * len(places)
-    return predictor.prepare(content, places)
+    return predictor.crops(frame, places)
 
 
 def evaluate(predictor: Predictor, dataset: Dataset, split: str) -> dict[str, Any]:

@@ -1,13 +1,19 @@
 """A bundle is one version of a promoted model. It never changes once its record is written."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.errors import UserError
+from defectfarm.registry import history
+from defectfarm.registry.review import Review
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, checked_name, entries, find_entry, home
+
+_INDEX = "model.json"
 
 
 class ModelCard(Record):
@@ -40,18 +46,17 @@ class BundleRecord(ModelCard):
     name: str
     version: str
     origin: Origin
+    known_classes: list[str]
+    """Those of `classes` that it had labels for."""
     calibrated: bool
-    """False without validation labels of two classes. Every answer is then marked for review."""
+    """False without validation labels of two classes."""
     temperature: float
-    review_precision: float
-    review_below: float | None
-    """Answers with less confidence are marked for review. None marks them all."""
+    review: Review
+    unfamiliar_beyond: float
+    """How far a crop's statistics may be from the training data's before it is marked."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
-
-
-class _Current(Record):
-    version: str
+    checksums: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -64,23 +69,31 @@ class Bundle:
         return home() / "models" / checked_name(name, "model")
 
     @classmethod
-    def current_version(cls, name: str) -> str:
-        return _Current.load(_find_model(name) / "current.json").version
+    def names(cls) -> list[str]:
+        return [entry.name for entry in entries(home() / "models", _INDEX)]
+
+    @classmethod
+    def standing_versions(cls, name: str) -> list[str]:
+        """The current one is last."""
+        return history.standing_versions(_find_model(name))
+
+    @classmethod
+    def stored_versions(cls, name: str) -> list[str]:
+        return [entry.name for entry in entries(_find_model(name) / "versions", "bundle.json")]
 
     @classmethod
     def open(cls, name: str, version: str | None = None) -> "Bundle":
         versions = _find_model(name) / "versions"
-        version = version or cls.current_version(name)
+        version = version or cls.standing_versions(name)[-1]
         folder = find_entry(versions, version, "bundle.json", f"version of {name}")
         return cls(folder, BundleRecord.load(folder / "bundle.json"))
 
     @classmethod
-    def names(cls) -> list[str]:
-        return [entry.name for entry in entries(home() / "models", "current.json")]
-
-    @classmethod
-    def store(cls, record: BundleRecord, files: dict[str, bytes]) -> "Bundle":
-        folder = cls.model_folder(record.name) / "versions" / record.version
+    def publish(cls, record: BundleRecord, files: dict[str, bytes]) -> "Bundle":
+        """Stores it and makes it current."""
+        model = cls.model_folder(record.name)
+        folder = model / "versions" / record.version
+        record.checksums = {name: _checksum(content) for name, content in files.items()}
         try:
             for name, content in files.items():
                 (folder / name).write_bytes(content)
@@ -88,16 +101,28 @@ class Bundle:
         except BaseException:
             folder.delete()
             raise
+        history.record(model, "promote", record.version)
+        Record().save(model / _INDEX)
         return cls(folder, record)
 
-    def make_current(self) -> None:
-        current = _Current(version=self.record.version)
-        current.save(self.model_folder(self.record.name) / "current.json")
+    def read(self, file: str) -> bytes:
+        content = (self.folder / file).read_bytes()
+        if _checksum(content) != self.record.checksums.get(file):
+            raise UserError(f"{self.folder / file} is damaged.")
+        return content
 
     def describe(self) -> dict[str, Any]:
-        versions = entries(self.model_folder(self.record.name) / "versions", "bundle.json")
-        return self.record.model_dump(mode="json") | {"versions": [v.name for v in versions]}
+        record = self.record
+        extra = {
+            "summary": record.review.sentence(record.calibrated),
+            "versions": self.stored_versions(record.name),
+        }
+        return record.model_dump(mode="json", exclude={"checksums"}) | extra
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _find_model(name: str) -> Location:
-    return find_entry(home() / "models", name, "current.json", "model")
+    return find_entry(home() / "models", name, _INDEX, "model")

@@ -6,16 +6,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Pixels, Position, Window
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.registry.bundles import Bundle
+from defectfarm.evaluation.novelty import Familiarity
+from defectfarm.registry.bundles import Bundle, BundleRecord
 
 ONNX = "model.onnx"
-_BATCH = 16
+FAMILIAR = "familiar.safetensors"
+_BATCH = 4  # larger ones fall out of a CPU's cache
+_CUDA = "CUDAExecutionProvider"
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Prediction:
     label: str
     confidence: float
     review: bool
+    unfamiliar: bool
     probabilities: dict[str, float]
     heatmap: Floats | None
     """A grid over the crop, from models that show where. Above 0 looks defective."""
@@ -43,36 +48,51 @@ class Crop(NamedTuple):
     window: Window
 
 
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read as the library loads
+    import onnxruntime
+
+    return onnxruntime
+
+
+def can_use_a_gpu() -> bool:
+    """It takes the package onnxruntime-gpu."""
+    return _CUDA in _runtime().get_available_providers()
+
+
 class OnnxModel:
     def __init__(self, content: bytes, threads: int = 0) -> None:
-        # Read as the library loads. Nothing may leave the machine.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
+        options = _runtime().SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        gpu = [(_CUDA, {"use_tf32": 0})] * can_use_a_gpu()  # TF32 would move the probabilities
+        self._session = _runtime().InferenceSession(
+            content, options, [*gpu, "CPUExecutionProvider"]
+        )
+        self._outputs = [output.name for output in self._session.get_outputs()]
 
     def run(self, pixels: Pixels) -> dict[str, Floats]:
         batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
         results = zip(*(self._session.run(None, {"pixels": b}) for b in batches), strict=True)
-        names = (output.name for output in self._session.get_outputs())
-        return dict(zip(names, map(np.concatenate, results), strict=True))
+        return dict(zip(self._outputs, map(np.concatenate, results), strict=True))
 
 
+@dataclass(frozen=True)
 class Predictor:
-    def __init__(self, bundle: Bundle, threads: int = 0) -> None:
-        self.record = bundle.record
-        self._model = OnnxModel((bundle.folder / ONNX).read_bytes(), threads)
+    record: BundleRecord
+    model: OnnxModel
+    familiarity: Familiarity
 
-    def prepare(self, content: bytes, places: Sequence[Position | None]) -> list[Crop | UserError]:
-        """A crop for each defect of one image file, or the reason why there is none."""
-        try:
-            frame = images.decode(content)
-        except UserError as error:
-            return [error] * len(places)
+    @classmethod
+    def open(cls, bundle: Bundle, threads: int = 0) -> "Predictor":
+        references = safetensors.numpy.load(bundle.read(FAMILIAR))["references"]
+        familiarity = Familiarity(references, bundle.record.unfamiliar_beyond)
+        return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads), familiarity)
+
+    def crops(
+        self, frame: images.Frame, places: Sequence[Position | None]
+    ) -> list[Crop | UserError]:
+        """One for each defect of a frame, or the reason why there is none."""
         return [self._crop(frame, place) for place in places]
 
     def _crop(self, frame: images.Frame, place: Position | None) -> Crop | UserError:
@@ -83,7 +103,7 @@ class Predictor:
             return error
 
     def answers(self, crops: Sequence[Crop | UserError]) -> list[dict[str, Any]]:
-        """What `prepare` refused fails alone, with no label and marked for review."""
+        """What could not be cropped fails alone, with no label and marked for review."""
         usable = [crop for crop in crops if not isinstance(crop, UserError)]
         predictions = iter(
             self.predict(np.stack([crop.pixels for crop in usable])) if usable else []
@@ -96,19 +116,31 @@ class Predictor:
         ]
 
     def predict(self, pixels: Pixels) -> list[Prediction]:
-        classes, threshold = self.record.classes, self.record.review_below
-        outputs = self._model.run(pixels)
+        classes, threshold = self.record.classes, self.record.review.below
+        outputs = self.model.run(pixels)
         probabilities = softmax(outputs["logits"], self.record.temperature)
         heatmaps = outputs.get("heatmap", [None] * len(pixels))
+        unfamiliar = self.familiarity.unfamiliar(pixels)
+        rows = zip(
+            probabilities.tolist(), probabilities.argmax(1), unfamiliar, heatmaps, strict=True
+        )
         return [
             Prediction(
                 label=classes[best],
                 confidence=row[best],
-                review=threshold is None or not row[best] >= threshold,
+                review=strange or threshold is None or not row[best] >= threshold,
+                unfamiliar=strange,
                 probabilities=dict(zip(classes, row, strict=True)),
                 heatmap=heatmap,
             )
-            for row, best, heatmap in zip(
-                probabilities.tolist(), probabilities.argmax(1), heatmaps, strict=True
-            )
+            for row, best, strange, heatmap in rows
         ]
+
+
+def named(image: str, place: Position | None, answer: dict[str, Any]) -> dict[str, Any]:
+    """An answer with what was asked in front."""
+    return {
+        "image": image,
+        **({"pixel_x": place[0], "pixel_y": place[1]} if place else {}),
+        **answer,
+    }

@@ -1,29 +1,41 @@
 """Makes one of a run's models the current version under a name."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import safetensors.numpy
 import torch
 
 from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import NotFoundError, UserError, suggestion
-from defectfarm.evaluation.calibration import fit_temperature, review_threshold, softmax
+from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.metrics import Labels
+from defectfarm.evaluation.novelty import Familiarity
 from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard, Origin
 from defectfarm.registry.export import to_onnx
-from defectfarm.registry.predictor import ONNX, OnnxModel
+from defectfarm.registry.gate import check_is_no_worse
+from defectfarm.registry.predictor import FAMILIAR, ONNX, OnnxModel, Predictor
+from defectfarm.registry.review import DEFAULT_PRECISION, Review, ValidationAnswers
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
+from defectfarm.registry.versions import VALIDATION
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
-REVIEW_PRECISION = 0.98
 _IMAGES_CHECKED = 32
+_FAMILIAR_IMAGES = 1024
 _TOLERANCE = 1e-4
 
 
-def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
+def promote(
+    run: Run,
+    name: str,
+    unit: str | None = None,
+    precision: float = DEFAULT_PRECISION,
+    force: bool = False,
+) -> Bundle:
     checked_name(name, "model")
     run = run.with_the_models()
     unit = _choose_unit(run, unit)
@@ -31,20 +43,21 @@ def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
     dataset = Dataset.open(record.dataset, record.dataset_version)
     model = TrainedModel.load(run.unit_folder(unit))
     pixels = dataset.pixels(model.card.preprocessing)
-    onnx = to_onnx(model.classifier)
-    runtime = OnnxModel(onnx)
-    validation, truth = _validation_labels(dataset, model.card, record.job)
-    checked = validation if len(validation) else np.flatnonzero(dataset.table.split == "train")
-    checked = np.random.default_rng(0).permutation(checked)[:_IMAGES_CHECKED]
-    difference = _checked_difference(model, runtime, pixels[checked])
+    runtime = OnnxModel(onnx := to_onnx(model.classifier))
+    sample = np.random.default_rng(0).permutation(np.flatnonzero(dataset.table.split == "train"))
+    difference = _checked_difference(model, runtime, pixels[sample[:_IMAGES_CHECKED]])
+    sample = sample[:_FAMILIAR_IMAGES]
+    familiarity = Familiarity.fit(pixels[sample], dataset.table.block.to_numpy()[sample])
 
-    temperature, review_below = 1.0, None
+    validation, truth = _validation_labels(dataset, model.card, record.job)
     calibrated = len(set(truth)) > 1  # good images alone say nothing of misses
+    temperature, answers = 1.0, ValidationAnswers(confidence=[], right=[], unfamiliar=[])
     if calibrated:
         logits = runtime.run(pixels[validation])["logits"]
         temperature = fit_temperature(logits, truth)
-        confidence = softmax(logits, temperature).max(1)
-        review_below = review_threshold(confidence, logits.argmax(1) == truth, REVIEW_PRECISION)
+        answers.confidence = softmax(logits, temperature).max(1).tolist()
+        answers.right = (logits.argmax(1) == truth).tolist()
+        answers.unfamiliar = familiarity.unfamiliar(pixels[validation])
 
     origin = Origin(
         run=run.id,
@@ -52,20 +65,27 @@ def promote(run: Run, name: str, unit: str | None = None) -> Bundle:
         synthetic=dataset.record.synthetic,
         **record.model_dump(include={"dataset", "dataset_version", "code"}),
     )
-    bundle_record = BundleRecord(
+    candidate = BundleRecord(
         **model.card.model_dump(exclude={"created", "format"}),
         name=name,
         version=unique_stamp(),
         origin=origin,
+        known_classes=list(compress(model.card.classes, model.classifier.seen)),
         calibrated=calibrated,
         temperature=temperature,
-        review_precision=REVIEW_PRECISION,
-        review_below=review_below,
+        review=Review.fit(answers, precision, None),
+        unfamiliar_beyond=familiarity.limit,
         onnx_difference=difference,
     )
-    bundle = Bundle.store(bundle_record, {WEIGHTS: model.weights(), ONNX: onnx})
-    bundle.make_current()
-    return bundle
+    if not force and name in Bundle.names():
+        check_is_no_worse(Predictor(candidate, runtime, familiarity), Bundle.open(name), dataset)
+    files = {
+        WEIGHTS: model.weights(),
+        ONNX: onnx,
+        FAMILIAR: safetensors.numpy.save({"references": familiarity.references}),
+        VALIDATION: answers.model_dump_json().encode(),
+    }
+    return Bundle.publish(candidate, files)
 
 
 def _validation_labels(

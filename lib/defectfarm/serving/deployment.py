@@ -1,75 +1,145 @@
-"""Puts the app on Ray Serve."""
+"""Puts the app on Ray Serve, and takes it off again."""
 
 import logging
 import os
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
 
+import ray
 from fastapi import FastAPI
 from ray import serve
+from ray.serve.config import BackpressureConfig
+from ray.serve.context import _get_global_client
 from ray.serve.schema import LoggingConfig
 
 from defectfarm.errors import UserError
 from defectfarm.farm.startup import ray_session
+from defectfarm.registry.predictor import can_use_a_gpu
+from defectfarm.serving.access import digest
+from defectfarm.serving.settings import KEY_VARIABLE, Serving, is_loopback
 from defectfarm.workspace.storage import home
 
-KEY_VARIABLE = "DEFECTFARM_API_KEY"
-_HOST = "127.0.0.1"
 _APP = "defectfarm"
 _QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
+_MOST_REPLICAS = 16
+_SHORTEST_KEY = 16
+_REQUEST_SECONDS = 120
+# Handlers never block, so Serve needs no second thread or loop to protect itself from them.
+_REPLICA_SETTINGS = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0"}
 
 
-def application(arguments: dict[str, str]) -> serve.Application:
+def application(arguments: dict[str, Any]) -> serve.Application:
     """For a Serve config or a RayService. Those listen on every interface, so a key is required."""
-    if not os.environ.get(KEY_VARIABLE):
-        raise UserError(f"Set {KEY_VARIABLE}: this endpoint would be open to the network.")
-    return _bound(needs_key=True)
+    return _bound(Serving.checked(arguments), _key(needed=True))
 
 
-def _bound(needs_key: bool) -> serve.Application:
+@contextmanager
+def endpoint(settings: Serving) -> Iterator[str]:
+    """Serves every promoted model until the block ends, and gives the address."""
+    _key(needed=not is_loopback(settings.host))
+    with ray_session():
+        address = _deploy(settings)
+        try:
+            yield address
+        finally:
+            _remove()
+
+
+def deploy(settings: Serving) -> str:
+    """Leaves the endpoint running on the cluster. Deploying again updates it."""
+    _check_on_a_cluster()
+    with ray_session():
+        return _deploy(settings)
+
+
+def stop() -> None:
+    _check_on_a_cluster()
+    with ray_session():
+        _remove()
+
+
+def _check_on_a_cluster() -> None:
+    if not ray.is_initialized() and os.environ.get("RAY_ADDRESS", "local") == "local":
+        raise UserError("--detach and --stop are for a cluster. Send them with `ray job submit`.")
+
+
+def _deploy(settings: Serving) -> str:
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    key = _key(needed=not is_loopback(settings.host))
+    if _get_global_client(raise_if_no_controller_running=False) is None:
+        options = {
+            "host": settings.host,
+            "port": _free_port(settings),
+            "request_timeout_s": _REQUEST_SECONDS,
+        }
+        serve.start(http_options=options, logging_config=_QUIET)
+    # A Serve that was already running keeps its address, which may be open to the network.
+    client = _get_global_client()
+    assert client is not None
+    host, port = client.http_config.host, client.http_config.port
+    if host != settings.host or settings.port not in (0, port):
+        raise UserError(f"Ray Serve already listens on {host}:{port}. Use that --host and --port.")
+    serve.run(_bound(settings, key), name=_APP)
+    return f"http://{host}:{port}"
+
+
+def _remove() -> None:
+    if set(serve.status().applications) <= {_APP}:
+        serve.shutdown()
+    else:
+        serve.delete(_APP)
+
+
+def _key(needed: bool) -> str | None:
+    key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    if needed and len(key or "") < _SHORTEST_KEY:
+        raise UserError(
+            f"Set {KEY_VARIABLE} to {_SHORTEST_KEY} characters or more: "
+            "this endpoint would be open to the network."
+        )
+    return key
+
+
+def _bound(settings: Serving, key: str | None) -> serve.Application:
+    key_digest, log_bytes = digest(key) if key else None, int(settings.log_mb * 1e6)
+
     def app() -> FastAPI:
         from defectfarm.serving.app import build_app  # only replicas need its imports
 
-        # Read in the replica, so that the key is never part of Serve's stored state.
-        return build_app(os.environ[KEY_VARIABLE] if needs_key else None)
+        return build_app(key_digest, log_bytes)
 
-    # No CPU is reserved, so that serving never keeps a job from starting.
-    options = {"num_cpus": 0, "runtime_env": {"env_vars": {"DEFECTFARM_HOME": str(home())}}}
+    cluster = ray.cluster_resources()
+    scaling = {
+        "min_replicas": 1,
+        "max_replicas": int(min(max(cluster.get("CPU", 1) - 1, 1), _MOST_REPLICAS)),
+        "target_ongoing_requests": 8,
+        "upscale_delay_s": 5,
+    }
     deployment = serve.deployment(
         serve.ingress(app)(),
         name="Endpoint",
-        max_ongoing_requests=64,
-        max_queued_requests=256,
+        num_replicas=settings.replicas or "auto",
+        **({} if settings.replicas else {"autoscaling_config": scaling}),
+        max_ongoing_requests=32,
+        max_queued_requests=32,
+        backpressure_config=BackpressureConfig(status_code=503, retry_after_s=1),
         logging_config=_QUIET,
-        ray_actor_options=options,
+        ray_actor_options={
+            "num_cpus": 0,  # so that serving and a night's sweep never keep each other out
+            "num_gpus": 0.25 if cluster.get("GPU") and can_use_a_gpu() else 0,
+            "runtime_env": {"env_vars": _REPLICA_SETTINGS | {"DEFECTFARM_HOME": str(home())}},
+        },
     )
     return cast(serve.Application, deployment.bind())
 
 
-@contextmanager
-def endpoint(port: int) -> Iterator[str]:
-    """Serves every promoted model until the block ends, and gives the address. 0 is any port."""
-    port = _free_port(port)
-    with ray_session():
-        logging.getLogger("ray.serve").setLevel(logging.ERROR)
-        serve.start(http_options={"host": _HOST, "port": port}, logging_config=_QUIET)
-        try:
-            serve.run(_bound(needs_key=False), name=_APP)
-            yield f"http://{_HOST}:{port}"
-        finally:
-            if set(serve.status().applications) <= {_APP}:
-                serve.shutdown()
-            else:
-                serve.delete(_APP)
-
-
-def _free_port(port: int) -> int:
+def _free_port(settings: Serving) -> int:
     try:
-        with socket.create_server((_HOST, port)) as probe:
+        with socket.create_server((settings.host, settings.port)) as probe:
             return int(probe.getsockname()[1])
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise UserError(
-            f"Cannot serve on port {port}: {error}. Choose another with --port."
+            f"Cannot serve on {settings.host}:{settings.port}: {error.strerror}."
         ) from error

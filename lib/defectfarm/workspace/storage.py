@@ -164,3 +164,9 @@ def find_entry(folder: Location, name: str, index: str, what: str) -> Location:
 def unique_stamp() -> str:
     """A name that sorts by time and that two writers never share, since storage has no locks."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def check_is_empty(folder: Path) -> None:
+    """Of a folder outside the workspace that is about to be filled."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder.")

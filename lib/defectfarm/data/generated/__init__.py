@@ -15,6 +15,7 @@ from defectfarm.data.generated.wafers import wafers
 from defectfarm.data.importing import store
 from defectfarm.data.survey import survey
 from defectfarm.errors import UserError, suggestion
+from defectfarm.workspace.storage import check_is_empty
 
 Samples = Iterable[tuple[images.Frame, dict[str, Any]]]
 """Images, each with its row of the manifest."""
@@ -29,8 +30,7 @@ GENERATORS: dict[str, Callable[..., Samples]] = {
 def generate(name: str, folder: Path, **options: int) -> Path:
     if name not in GENERATORS:
         raise UserError(f"There is no generator named {name!r}. {suggestion(name, GENERATORS)}")
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder.")
+    check_is_empty(folder)
     return write_samples(GENERATORS[name](**options), folder)
 
 

@@ -1,0 +1,112 @@
+"""The commands that take a model into use."""
+
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from defectfarm import api
+from defectfarm.cli.commands import Sources
+from defectfarm.cli.output import Json, emit, emit_rows
+from defectfarm.errors import UserError
+
+app = typer.Typer()
+
+Precision = Annotated[
+    float | None, Option(help="How often answers that are not marked for review must be right.")
+]
+_SHOWN = ["name", "version", "model", "known_classes", "summary"]
+
+
+@app.command()
+def promote(
+    run: str,
+    model: Annotated[str, Option("--as", help="The name to serve it under.")],
+    unit: Annotated[str | None, Option(help="This unit, not the best on validation data.")] = None,
+    precision: Precision = None,
+    force: Annotated[bool, Option("--force", help="Even if it is worse or lacks a class.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a run's model the current version of a served model."""
+    emit(api.promote(run, model, unit, precision, force), as_json, _SHOWN)
+
+
+@app.command()
+def rollback(model: str, as_json: Json = False) -> None:
+    """Go back to a model's previous version."""
+    emit(api.rollback(model), as_json, _SHOWN)
+
+
+@app.command()
+def review(
+    model: str,
+    precision: Precision = None,
+    below: Annotated[float | None, Option(help="The confidence itself.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Move the confidence under which a model's answers are marked for review."""
+    emit(api.review(model, precision, below), as_json, _SHOWN)
+
+
+@app.command()
+def predict(
+    model: str,
+    sources: Sources,
+    position: Annotated[
+        tuple[int, int] | None, Option(metavar="X Y", help="The defect's place in the frame.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Classify images with a promoted model."""
+    result = api.predict(model, *sources, position=position)
+    columns = ["image", "pixel_x", "pixel_y", "label", "confidence", "review"]
+    columns += ["defect_x", "defect_y", "error"]
+    emit_rows(result, as_json, "predictions", columns)
+    if failed := [row for row in result["predictions"] if "error" in row]:
+        raise UserError(
+            f"{len(failed)} of {len(result['predictions'])} images got no label. "
+            f"{failed[0]['image']}: {failed[0]['error']}."
+        )
+
+
+@app.command()
+def evaluate(model: str, dataset: str, split: str = "test", as_json: Json = False) -> None:
+    """Score a promoted model on a data set."""
+    emit(api.evaluate(model, dataset, split), as_json)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, Option(help="Any but loopback needs DEFECTFARM_API_KEY.")] = "127.0.0.1",
+    port: int = 8000,
+    replicas: Annotated[int | None, Option(help="Unset, their number follows the load.")] = None,
+    log_mb: Annotated[float, Option(help="Room for each model's log of answers.")] = 0,
+    detach: Annotated[bool, Option("--detach", help="Leave it running on the cluster.")] = False,
+    stop: Annotated[bool, Option("--stop", help="Stop the one on the cluster.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Serve every promoted model until interrupted."""
+    settings = {"host": host, "port": port, "replicas": replicas, "log_mb": log_mb}
+    if stop or detach:
+        emit(api.stop_serving() if stop else api.deploy(**settings), as_json)
+        return
+    with api.serve(**settings) as address:
+        print(
+            f"Serving at {address} with a form at /docs. Ctrl-C stops it.",
+            file=sys.stderr,
+            flush=True,
+        )
+        threading.Event().wait()
+
+
+@app.command()
+def log(
+    model: str,
+    out: Annotated[Path, Option(help="An empty folder.")],
+    as_json: Json = False,
+) -> None:
+    """Write out the endpoint's log, with the images marked for review ready to import."""
+    emit(api.export_log(model, out), as_json)

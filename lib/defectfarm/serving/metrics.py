@@ -1,0 +1,63 @@
+"""Prometheus metrics. Replicas leave theirs in Ray's key-value store, so any can answer for all."""
+
+import json
+import secrets
+import time
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from ray.experimental import internal_kv
+
+_PREFIX = b"defectfarm-metrics/"
+_FORGOTTEN_AFTER_SECONDS = 30
+_BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._replica, self._registry = secrets.token_hex(4), CollectorRegistry()
+        shared: dict[str, Any] = {"namespace": "defectfarm", "registry": self._registry}
+        self._seconds = Histogram(
+            "request_seconds",
+            "From a request's body to its answers",
+            ["model"],
+            buckets=_BUCKETS,
+            **shared,
+        )
+        self._answers = Counter("predictions", "Answers", ["model", "label", "review"], **shared)
+        self._refused = Counter("refused_images", "Images that got no label", ["model"], **shared)
+
+    def count(self, model: str, answers: list[dict[str, Any]], seconds: float) -> None:
+        self._seconds.labels(model).observe(seconds)
+        for answer in answers:
+            if answer["label"] is None:
+                self._refused.labels(model).inc()
+            else:
+                self._answers.labels(model, answer["label"], str(answer["review"]).lower()).inc()
+
+    def publish(self) -> None:
+        families = [
+            (family.name, family.documentation, family.type, [s[:3] for s in family.samples])
+            for family in self._registry.collect()
+        ]
+        entry = json.dumps({"time": time.time(), "families": families}).encode()
+        internal_kv._internal_kv_put(_PREFIX + self._replica.encode(), entry)
+
+    def of_all_replicas(self) -> bytes:
+        self.publish()
+        return generate_latest(self)
+
+    def collect(self) -> list[Metric]:
+        """Each replica keeps its own series, so that a restart reads as a reset and not a drop."""
+        merged: dict[str, Metric] = {}
+        for key in internal_kv._internal_kv_list(_PREFIX):
+            entry = json.loads(internal_kv._internal_kv_get(key) or b'{"time": 0}')
+            if time.time() - entry["time"] > _FORGOTTEN_AFTER_SECONDS:
+                internal_kv._internal_kv_del(key)
+                continue
+            replica = {"replica": key.removeprefix(_PREFIX).decode()}
+            for name, documentation, kind, samples in entry["families"]:
+                family = merged.setdefault(name, Metric(name, documentation, kind))
+                for sample, labels, value in samples:
+                    family.add_sample(sample, labels | replica, value)
+        return list(merged.values())

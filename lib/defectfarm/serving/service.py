@@ -1,0 +1,123 @@
+"""What both protocols call: images in, answers out, counted and logged."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from defectfarm.data import images
+from defectfarm.data.preprocessing import Position
+from defectfarm.errors import LimitError, UserError
+from defectfarm.registry.predictor import Crop, Predictor, named
+from defectfarm.serving.library import Library
+from defectfarm.serving.metrics import Metrics
+from defectfarm.serving.settings import MAX_IMAGES, MAX_PIXELS
+from defectfarm.workspace.records import now
+
+_SECONDS_BETWEEN_CHORES = 1
+_LOG_BUFFER_BYTES = 64 * 2**20
+_BYTES_A_LOG_ROW = 200
+
+Answers = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    content: bytes | images.Frame
+    """An image file, or raw pixels."""
+    places: list[Position | None]
+    """One for each defect in it."""
+
+
+def with_places(
+    files: list[tuple[str, bytes | images.Frame]], places: list[Position | None]
+) -> list[Upload]:
+    """No place, one for each image, or any number in a single image."""
+    if max(len(files), len(places)) > MAX_IMAGES:
+        raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
+    if not files:
+        raise UserError("The request holds no image.")
+    if len(files) == 1 or not places:
+        return [Upload(*file, places or [None]) for file in files]
+    if len(places) != len(files):
+        raise UserError(f"There are {len(places)} positions for {len(files)} images.")
+    return [Upload(*file, [place]) for file, place in zip(files, places, strict=True)]
+
+
+class Service:
+    def __init__(self, log_bytes: int) -> None:
+        self.library, self.metrics, self._log_bytes = Library(), Metrics(), log_bytes
+        # One request at a time is decoded, which bounds the memory. Replicas use the other cores.
+        self._worker = ThreadPoolExecutor(1)
+        self._unlogged: defaultdict[str, Answers] = defaultdict(list)
+        self._unlogged_bytes, self._log_lock = 0, threading.Lock()
+        self.library.refresh()
+        threading.Thread(target=self._do_chores, daemon=True).start()
+
+    async def predictor(self, name: str, version: str | None) -> Predictor:
+        if version is None and (loaded := self.library.current.get(name)):
+            return loaded
+        return await asyncio.to_thread(self.library.predictor, name, version)
+
+    async def answer(self, predictor: Predictor, read: Callable[[], list[Upload]]) -> Answers:
+        """`read` parses the body, off the event loop too."""
+        began = time.perf_counter()
+        answers = await asyncio.wrap_future(self._worker.submit(self._answer, predictor, read))
+        self.metrics.count(predictor.record.name, answers, time.perf_counter() - began)
+        return answers
+
+    def _answer(self, predictor: Predictor, read: Callable[[], list[Upload]]) -> Answers:
+        uploads, room = read(), MAX_PIXELS
+        crops: list[Crop | UserError] = []
+        for upload in uploads:
+            try:
+                frame = upload.content
+                frame = images.decode(frame, room) if isinstance(frame, bytes) else frame
+                room -= frame.shape[0] * frame.shape[1]
+                crops += predictor.crops(frame, upload.places)
+            except UserError as error:
+                crops += [error] * len(upload.places)
+        if len(crops) == 1 and isinstance(crops[0], UserError):
+            raise crops[0]
+        asked = [(upload, place) for upload in uploads for place in upload.places]
+        answers = [
+            named(upload.name, place, answer)
+            for (upload, place), answer in zip(asked, predictor.answers(crops), strict=True)
+        ]
+        if self._log_bytes:
+            self._remember(predictor, [upload for upload, _ in asked], answers)
+        return answers
+
+    def _remember(self, predictor: Predictor, uploads: list[Upload], answers: Answers) -> None:
+        for upload, answer in zip(uploads, answers, strict=True):
+            file = upload.content if answer["review"] and answer["label"] is not None else None
+            file = file if file is None or isinstance(file, bytes) else images.encode(file)
+            row = answer | {"time": now(), "version": predictor.record.version, "file": file}
+            row |= {"sent_as": upload.name, "predicted": answer["label"]}
+            with self._log_lock:  # slow storage loses log rows, and never holds up an answer
+                self._unlogged_bytes += len(file or b"") + _BYTES_A_LOG_ROW
+                if self._unlogged_bytes <= min(_LOG_BUFFER_BYTES, self._log_bytes / 2):
+                    self._unlogged[predictor.record.name].append(row)
+
+    def _write_log(self) -> None:
+        with self._log_lock:
+            unlogged, self._unlogged, self._unlogged_bytes = self._unlogged, defaultdict(list), 0
+        for model, rows in unlogged.items():
+            from defectfarm.registry import prediction_log  # it needs pandas
+
+            prediction_log.append(model, rows, self._log_bytes)
+
+    def _do_chores(self) -> None:
+        while True:
+            time.sleep(_SECONDS_BETWEEN_CHORES)
+            for chore in (self.library.refresh, self.metrics.publish, self._write_log):
+                try:
+                    chore()
+                except Exception:  # one failure must not end the following of promotions
+                    logging.getLogger("ray.serve").exception("A background task failed.")

@@ -1,0 +1,39 @@
+"""How the endpoint is run, and the limits that it states."""
+
+import ipaddress
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from defectfarm.errors import UserError
+from defectfarm.settings import Settings, explain
+
+KEY_VARIABLE = "DEFECTFARM_API_KEY"
+MAX_BODY_BYTES = 32 * 2**20
+"""Also after decompression."""
+MAX_IMAGES = 256
+MAX_PIXELS = 2**28
+"""Of all of a request's frames together."""
+
+
+class Serving(Settings):
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    replicas: int | None = Field(None, ge=1, le=1000)
+    """Unset, from one to one fewer than there are CPUs, with the load."""
+    log_mb: float = Field(0, ge=0)
+    """Room for each model's log of answers and marked images. 0 keeps none."""
+
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> "Serving":
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise UserError(explain(error)) from error
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -1,0 +1,131 @@
+"""`/v2`: the Open Inference Protocol, for Triton's and KServe's clients."""
+
+import asyncio
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+
+from defectfarm import __version__
+from defectfarm.data import images
+from defectfarm.data.preprocessing import Position
+from defectfarm.errors import LimitError, UserError
+from defectfarm.registry.bundles import Bundle
+from defectfarm.serving import openapi
+from defectfarm.serving.bodies import read_body
+from defectfarm.serving.service import Answers, Service, Upload, with_places
+from defectfarm.serving.settings import MAX_IMAGES
+from defectfarm.serving.tensors import (
+    HEADER_LENGTH,
+    Inference,
+    Tensor,
+    datatype,
+    read_request,
+    write_reply,
+)
+
+_INPUTS = [
+    {"name": "image", "datatype": "BYTES", "shape": [-1]},
+    {"name": "position", "datatype": "INT32", "shape": [-1, 2]},
+]
+_TENSOR = {
+    "type": "object",
+    "required": ["name", "shape", "datatype"],
+    "properties": {
+        "name": {"enum": ["image", "position"]},
+        "shape": {"type": "array", "items": {"type": "integer"}},
+        "datatype": {"enum": ["BYTES", "UINT8", "UINT16", "INT32", "INT64", "FP32"]},
+        "data": {"type": "array"},
+    },
+}
+_INFER = openapi.body(
+    {
+        "application/json": {
+            "type": "object",
+            "properties": {"inputs": {"type": "array", "items": _TENSOR}},
+        }
+    }
+)
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v2", tags=["v2"])
+
+    @router.get("")
+    async def server() -> dict[str, Any]:
+        return {"name": "defectfarm", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+    @router.get("/models/{name}/versions/{version}", openapi_extra=openapi.PINNED)
+    @router.get("/models/{name}")
+    async def metadata(name: str, request: Request) -> dict[str, Any]:
+        record = (await service.predictor(name, request.path_params.get("version"))).record
+        outputs = [
+            {"name": key, "datatype": datatype(tensor), "shape": [-1, *tensor.shape[1:]]}
+            for key, tensor in _outputs([], record.classes).items()
+        ]
+        return {
+            "name": name,
+            "versions": await asyncio.to_thread(Bundle.stored_versions, name),
+            "platform": "onnxruntime_onnx",
+            "inputs": _INPUTS,
+            "outputs": outputs,
+            "classes": record.classes,
+        }
+
+    @router.get("/models/{name}/versions/{version}/ready", openapi_extra=openapi.PINNED)
+    @router.get("/models/{name}/ready")
+    async def ready(name: str, request: Request) -> dict[str, Any]:
+        await service.predictor(name, request.path_params.get("version"))
+        return {"name": name, "ready": True}
+
+    @router.post("/models/{name}/versions/{version}/infer", openapi_extra=_INFER | openapi.PINNED)
+    @router.post("/models/{name}/infer", openapi_extra=_INFER)
+    async def infer(name: str, request: Request) -> Response:
+        predictor = await service.predictor(name, request.path_params.get("version"))
+        body = await read_body(request)
+        parsed: list[Inference] = []
+
+        def read() -> list[Upload]:
+            inference, inputs = read_request(body, request.headers.get(HEADER_LENGTH))
+            parsed.append(inference)
+            return _uploads(inputs)
+
+        outputs = _outputs(await service.answer(predictor, read), predictor.record.classes)
+        header = {
+            "model_name": name,
+            "model_version": predictor.record.version,
+            "id": parsed[0].id or "",
+        }
+        content, headers = write_reply(header, parsed[0], outputs)
+        return Response(content, headers=headers)
+
+    return router
+
+
+def _uploads(inputs: dict[str, Tensor]) -> list[Upload]:
+    if "image" not in inputs or inputs.keys() - {"image", "position"}:
+        raise UserError("The inputs are `image` and, if needed, `position`.")
+    given, places = inputs["image"], inputs.get("position", np.empty((0, 2), int))
+    if places.dtype.kind not in "iu" or places.shape[1:] != (2,):
+        raise UserError("`position` holds whole numbers, as images × 2: pixel_x, then pixel_y.")
+    if given.dtype != object and (given.ndim < 3 or given.dtype == np.int64):
+        raise UserError("Raw pixels are images × height × width, with or without × channels.")
+    given = given.ravel() if given.dtype == object else given
+    if max(len(given), len(places)) > MAX_IMAGES:
+        raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
+    contents = [item if isinstance(item, bytes) else images.from_array(item) for item in given]
+    positions: list[Position | None] = [(x, y) for x, y in places.tolist()]
+    return with_places([(str(number), item) for number, item in enumerate(contents)], positions)
+
+
+def _outputs(answers: Answers, classes: list[str]) -> dict[str, Tensor]:
+    """An image that failed alone has an empty label, its `error`, and `review`."""
+    none = dict.fromkeys(classes, 0.0)
+    probabilities = [list(answer.get("probabilities", none).values()) for answer in answers]
+    return {
+        "label": np.array([answer["label"] or "" for answer in answers], object),
+        "confidence": np.array([answer["confidence"] or 0 for answer in answers], np.float32),
+        "probabilities": np.array(probabilities, np.float32).reshape(-1, len(classes)),
+        "review": np.array([answer["review"] for answer in answers], bool),
+        "error": np.array([answer.get("error", "") for answer in answers], object),
+    }
