@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import requests
 
 from tests.helpers import ROOT, free_port
 
@@ -75,6 +77,17 @@ def test_a_failed_job_exits_non_zero_with_one_message(head):
     assert job.returncode != 0
     assert "Error: There is no data set named 'nowhere'" in job.stdout
     assert "Traceback" not in job.stdout
+
+
+def test_an_endpoint_outlives_the_job_that_deployed_it(head, promoted, shared_workspace):
+    shutil.copytree(shared_workspace / "models/wafers", head[1] / "workspace/models/wafers")
+    port = str(free_port())
+    deployed = submit(head, "serve", "--detach", "--port", port)
+    assert deployed.returncode == 0, deployed.stdout
+    assert requests.get(f"http://127.0.0.1:{port}/v2/models/wafers/ready").json()["ready"]
+    assert submit(head, "serve", "--stop").returncode == 0
+    with pytest.raises(requests.ConnectionError):
+        requests.get(f"http://127.0.0.1:{port}/v2")
 
 
 def test_the_head_and_its_jobs_connect_only_to_loopback(head):

@@ -80,7 +80,7 @@ def test_actors_train_tune_and_serve(bucket, manifest, tmp_path):
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
         try:
             models = (
-                next(line for line in server.stderr if "Serving" in line).split()[2].rstrip(".")
+                next(line for line in server.stderr if "Serving" in line).split()[2] + "/v1/models"
             )
             image = (manifest.parent / "images/synthetic-00000.png").read_bytes()
             reply = requests.post(f"{models}/model/predict?pixel_x=48&pixel_y=48", image).json()

@@ -27,11 +27,16 @@ _MOST_REPLICAS = 16
 _SHORTEST_KEY = 16
 _REQUEST_SECONDS = 120
 # Handlers never block, so Serve needs no second thread or loop to protect itself from them.
-_REPLICA_SETTINGS = {"RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0"}
+_FAST_PATH = {
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_SERVE_PROXY_USE_GRPC": "1",
+}
 
 
 def application(arguments: dict[str, Any]) -> serve.Application:
     """For a Serve config or a RayService. Those listen on every interface, so a key is required."""
+    _check_rays_token()
     return _bound(Serving.checked(arguments), _key(needed=True))
 
 
@@ -66,6 +71,7 @@ def _check_on_a_cluster() -> None:
 
 
 def _deploy(settings: Serving) -> str:
+    _check_rays_token()
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     key = _key(needed=not is_loopback(settings.host))
     if _get_global_client(raise_if_no_controller_running=False) is None:
@@ -74,7 +80,8 @@ def _deploy(settings: Serving) -> str:
             "port": _free_port(settings),
             "request_timeout_s": _REQUEST_SECONDS,
         }
-        serve.start(http_options=options, logging_config=_QUIET)
+        controller = {"runtime_env": {"env_vars": _FAST_PATH}}  # the proxies inherit it
+        serve.start(http_options=options, logging_config=_QUIET, controller_options=controller)
     # A Serve that was already running keeps its address, which may be open to the network.
     client = _get_global_client()
     assert client is not None
@@ -83,6 +90,14 @@ def _deploy(settings: Serving) -> str:
         raise UserError(f"Ray Serve already listens on {host}:{port}. Use that --host and --port.")
     serve.run(_bound(settings, key), name=_APP)
     return f"http://{host}:{port}"
+
+
+def _check_rays_token() -> None:
+    if os.environ.get("RAY_AUTH_MODE", "token").lower() != "token":
+        raise UserError(
+            "Serving needs Ray's token authentication, so unset RAY_AUTH_MODE: without it, "
+            "each replica's internal port runs code for anyone on the network."
+        )
 
 
 def _remove() -> None:
@@ -129,7 +144,7 @@ def _bound(settings: Serving, key: str | None) -> serve.Application:
         ray_actor_options={
             "num_cpus": 0,  # so that serving and a night's sweep never keep each other out
             "num_gpus": 0.25 if cluster.get("GPU") and can_use_a_gpu() else 0,
-            "runtime_env": {"env_vars": _REPLICA_SETTINGS | {"DEFECTFARM_HOME": str(home())}},
+            "runtime_env": {"env_vars": _FAST_PATH | {"DEFECTFARM_HOME": str(home())}},
         },
     )
     return cast(serve.Application, deployment.bind())

@@ -1,0 +1,83 @@
+"""A bounded load on a server on loopback, and the model that the serving benchmarks use."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import aiohttp
+import numpy as np
+import requests
+
+from defectfarm.data import images
+from tests.benchmarks.harness import ROOT, defectfarm
+from tests.helpers import free_port, wait_for
+
+NOISE = images.encode(np.random.default_rng(0).integers(256, size=(90, 90, 3), dtype=np.uint8))
+"""The yardstick's image."""
+
+
+def promote_the_papers_network(data, seeds=1):
+    """As `paper`, trained briefly on wafer-optical. Returns its run."""
+    defectfarm("import", data.resolve() / "wafer-optical/manifest.csv", "--name", "optical")
+    job = [
+        "dataset=optical",
+        "model=squeezenet",
+        "crop=180",
+        "size=90",
+        "epochs=1",
+        f"seeds={seeds}",
+    ]
+    return defectfarm("run", "jobs/train.yaml", *job, "promote_as=paper")["run"]
+
+
+@contextmanager
+def server(module, *arguments, health="/v2/health/ready"):
+    port = free_port()
+    line = [sys.executable, "-m", module, *arguments, "--port", str(port)]
+    with subprocess.Popen(line, cwd=ROOT, stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for(lambda: requests.get(f"http://127.0.0.1:{port}{health}"), ignoring=OSError)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
+
+
+def form(files):
+    request = requests.Request("POST", "http://127.0.0.1", files=[("file", file) for file in files])
+    return (prepared := request.prepare()).body, {"Content-Type": prepared.headers["Content-Type"]}
+
+
+def load(url, body, headers, seconds, connections=16, check=lambda reply: None):
+    """Each connection asks again as soon as it is answered. Returns (status, seconds) pairs."""
+    results, end = [], time.perf_counter() + seconds
+
+    async def client(http):
+        while (start := time.perf_counter()) < end:
+            async with http.post(url, data=body, headers=headers) as reply:
+                check(await reply.json()) if reply.ok else await reply.read()
+            results.append((reply.status, time.perf_counter() - start))
+            if reply.status == 503:
+                await asyncio.sleep(float(reply.headers.get("Retry-After", 0)))
+
+    async def clients():
+        limits = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout(60)}
+        async with aiohttp.ClientSession(**limits) as http:
+            await asyncio.gather(*(client(http) for _ in range(connections)))
+
+    asyncio.run(clients())
+    return np.array(results)
+
+
+def rate(url, body, headers, seconds, connections=16):
+    load(url, body, headers, 2, connections)
+    began = time.perf_counter()
+    statuses, times = load(url, body, headers, seconds, connections).T
+    assert set(statuses) == {200}
+    p50, p99 = np.percentile(times, [50, 99]) * 1000
+    return {
+        "requests_per_second": len(times) / (time.perf_counter() - began),
+        "p50_ms": p50,
+        "p99_ms": p99,
+    }

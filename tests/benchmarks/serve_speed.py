@@ -1,0 +1,122 @@
+"""The paper's network behind our endpoint, stock Ray Serve and LitServe, with the client beside it.
+
+pip install '.[benchmarks]' && python -m tests.benchmarks.serve_speed DATA
+"""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import requests
+import torch
+import typer
+from tritonclient.http import InferenceServerClient, InferInput
+
+from defectfarm import api
+from defectfarm.data.datasets import Dataset
+from defectfarm.evaluation.calibration import softmax
+from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.trained import TrainedModel
+from tests.benchmarks.harness import ROOT, cold_workspace, show
+from tests.benchmarks.litserve_peer import Bare
+from tests.benchmarks.load import NOISE, form, load, promote_the_papers_network, rate, server
+
+SECONDS = 20
+MANY = 64
+
+
+def bare_rate(path, threads):
+    def requests_done(_):
+        model, done, end = Bare(path), 0, time.perf_counter() + 5
+        while time.perf_counter() < end:
+            model([NOISE] * MANY)
+            done += 1
+        return done / (5 + time.perf_counter() - end)
+
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(requests_done, range(threads)))
+
+
+def agreement(address, data):
+    """Torch against `predict`, `/v1` and `/v2`, on the whole test split."""
+    bundle, dataset = Bundle.open("paper"), Dataset.open("optical")
+    rows, manifest = dataset.labelled("test"), data / "wafer-optical/manifest.csv"
+    model = TrainedModel.load(bundle.folder, bundle.record).classifier
+    pixels = torch.from_numpy(dataset.pixels(bundle.record.preprocessing))
+    expected = softmax(model.predict(pixels, rows), bundle.record.temperature)
+
+    def probabilities(answers):
+        return [list(answer["probabilities"].values()) for answer in answers]
+
+    found = {
+        "predict": np.array(probabilities(api.predict("paper", manifest)["predictions"]))[rows],
+        "v1": [],
+        "v2": [],
+    }
+    table, client = pd.read_csv(manifest), InferenceServerClient(address.removeprefix("http://"))
+    for part in np.array_split(rows, len(rows) // MANY):
+        files = [(manifest.parent / name).read_bytes() for name in table.image[part]]
+        places = table.loc[part, ["pixel_x", "pixel_y"]]
+        reply = requests.post(
+            f"{address}/v1/models/paper/predict",
+            files=[("file", f) for f in files],
+            data=places.to_dict("list"),
+        )
+        found["v1"] += probabilities(reply.json()["predictions"])
+        inputs = [
+            InferInput("image", [len(part)], "BYTES").set_data_from_numpy(np.array(files, object)),
+            InferInput("position", places.shape, "INT32").set_data_from_numpy(
+                places.to_numpy(np.int32)
+            ),
+        ]
+        found["v2"] += client.infer("paper", inputs).as_numpy("probabilities").tolist()
+    for way, values in found.items():
+        different = int((np.argmax(values, 1) != expected.argmax(1)).sum())
+        show(
+            way=way,
+            images=len(rows),
+            different_labels=different,
+            gap=f"{np.abs(values - expected).max():.1e}",
+        )
+
+
+def overload(url, capacity):
+    """A refused client waits the second that it is told to, so each offers one request a second."""
+    body, headers = form([NOISE] * MANY)
+    statuses, times = load(url, body, headers, 15, connections=64 + round(4 * capacity)).T
+    refused = times[statuses == 503] * 1000
+    show(
+        offered_over_capacity=len(statuses) / 15 / capacity,
+        statuses={str(int(status)): int((statuses == status).sum()) for status in set(statuses)},
+        refusal_p50_ms=np.percentile(refused, 50),
+        refusal_p99_ms=np.percentile(refused, 99),
+        afterwards=rate(url, body, headers, 5, 4),
+    )
+
+
+def main(data: Path):
+    with cold_workspace():
+        promote_the_papers_network(data)
+        onnx = str(Bundle.open("paper").folder / "model.onnx")
+        line = [sys.executable, "-m", "tests.benchmarks.yardsticks.plain_serve"]
+        show(plain=json.loads(subprocess.check_output(line, cwd=ROOT).splitlines()[-1]))
+        show(bare_requests_per_second={f"{n} cores": bare_rate(onnx, n) for n in (1, 2)})
+        with server("defectfarm", "serve") as address:
+            url = f"{address}/v1/models/paper/predict"
+            show(ours_one=rate(url, NOISE, {}, 60))
+            show(ours_one_in_a_form=rate(url, *form([NOISE]), 10))
+            show(ours_many=(many := rate(url, *form([NOISE] * MANY), SECONDS)))
+            overload(url, many["requests_per_second"])
+            agreement(address, data)
+        with server("tests.benchmarks.litserve_peer", onnx, health="/health") as address:
+            show(litserve_one_in_a_form=rate(f"{address}/predict", *form([NOISE]), 10))
+            show(litserve_many=rate(f"{address}/predict", *form([NOISE] * MANY), SECONDS))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,160 @@
+"""Promotions, overload and access, on real Ray Serve."""
+
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import psutil
+import pytest
+import requests
+from ray import serve
+from ray.serve.schema import ServeDeploySchema
+from ruamel.yaml import YAML
+
+from defectfarm import api
+from defectfarm.data import images
+from defectfarm.errors import UserError
+from defectfarm.serving.deployment import application
+from tests.helpers import ROOT, wait_for
+
+
+def test_promotion_rollback_and_a_broken_bundle_fail_no_request(
+    address, defect, trained, shared_workspace
+):
+    def served(pin=""):
+        reply = requests.post(
+            f"{address}/v1/models/moving{pin}/predict", defect[0], params=defect[1]
+        )
+        assert reply.status_code == 200, reply.text
+        return reply.json()["version"]
+
+    first = api.promote(trained.id, "moving", "seed0")["version"]
+    assert served() == first
+    second = api.promote(trained.id, "moving", "seed1", force=True)["version"]
+    wait_for(lambda: served() == second)
+    assert served(f"/versions/{first}") == first
+    api.rollback("moving")
+    wait_for(lambda: served() == first)
+
+    folder = shared_workspace / "models/moving"
+    (folder / "versions/broken").mkdir()
+    for name in ("bundle.json", "familiar.safetensors"):
+        (folder / "versions/broken" / name).write_bytes(
+            (folder / "versions" / second / name).read_bytes()
+        )
+    (folder / "versions/broken/model.onnx").write_text("half a file")
+    (folder / f"history/{'9' * 19:0>20}-promote-broken").touch()
+    marker = api.promote(trained.id, "marker")["name"]  # once it is listed, the replica has looked
+    wait_for(lambda: marker in requests.get(f"{address}/v1/models").text)
+    wait_for(lambda: all(served() == first for _ in range(100)))
+    assert requests.get(f"{address}/v1/models/moving").json()["version"] == first
+    api.delete("models", "moving")
+
+
+def test_overload_gets_503_with_retry_after_and_then_passes(address, defect):
+    def ask(_):
+        places = {"pixel_x": [48] * 256, "pixel_y": [48] * 256}
+        reply = requests.post(f"{address}/v1/models/wafers/predict", defect[0], params=places)
+        return reply.status_code, reply.headers.get("Retry-After")
+
+    with ThreadPoolExecutor(200) as pool:
+        assert set(Counter(pool.map(ask, range(300)))) == {(200, None), (503, "1")}
+    assert ask(0) == (200, None)
+
+
+def test_a_replicas_internal_port_refuses_a_caller_without_rays_token(address):
+    [replica] = [
+        p
+        for p in psutil.Process().children(True)
+        if "ServeReplica:defectfarm" in "".join(p.cmdline())
+    ]
+    listening = [c.laddr for c in replica.net_connections() if c.status == "LISTEN"]
+    open_ports = [where.port for where in listening if where.ip in ("::", "0.0.0.0")]
+    assert open_ports
+    for port in open_ports:
+        with (
+            grpc.insecure_channel(f"127.0.0.1:{port}") as channel,
+            pytest.raises(grpc.RpcError) as refusal,
+        ):
+            channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=30)
+        assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+
+
+def test_the_shipped_config_answers_only_with_its_key(address, monkeypatch):
+    [config] = ServeDeploySchema.model_validate(
+        YAML(typ="safe").load(ROOT / "serve/config.yaml")
+    ).applications
+    assert config.import_path == f"{application.__module__}:{application.__name__}"
+    monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
+    serve.run(application(config.args), name="keyed", route_prefix="/keyed")
+    try:
+        paths = requests.get(f"{address}/keyed/openapi.json").json()["paths"]
+        for path, methods in paths.items():
+            for method in methods:
+                url = f"{address}/keyed" + path.format(name="wafers", version="any")
+                statuses = [
+                    requests.request(method, url, headers={"Authorization": header}).status_code
+                    == 401
+                    for header in (f"Bearer {key}", f"Bearer {key}x", None)
+                ]
+                assert statuses == [False, *["/health/" not in path] * 2], path
+    finally:
+        serve.delete("keyed")
+
+
+def test_no_other_address_without_a_key(address, monkeypatch):
+    monkeypatch.delenv("DEFECTFARM_API_KEY", raising=False)
+    with pytest.raises(UserError, match="Set DEFECTFARM_API_KEY"), api.serve(host="0.0.0.0"):
+        pass
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    with pytest.raises(UserError, match="token authentication"), api.serve(port=0):
+        pass
+
+
+def test_a_second_endpoint_on_other_settings_leaves_the_first(address):
+    with pytest.raises(UserError, match="already listens"), api.serve(port=1):
+        pass
+    assert requests.get(f"{address}/v2/health/ready").ok
+
+
+def test_the_documentation_page_sends_an_image_with_no_outside_request(
+    address, browser, tmp_path, wafers
+):
+
+    crop = wafers.pixels(wafers.preprocessing("auto", 64))[0]
+    (tmp_path / "crop.png").write_bytes(images.encode(crop))
+    page, asked = browser.new_page(), []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{address}/docs")
+    form = page.locator(".opblock", has=page.locator('[data-path="/v1/models/{name}/predict"]'))
+    form.locator(".opblock-summary-control").click()
+    form.get_by_role("button", name="Try it out").click()
+    form.get_by_placeholder("name").fill("wafers")
+    form.locator("input[type=file]").set_input_files(tmp_path / "crop.png")
+    form.get_by_role("button", name="Execute").click()
+    assert '"confidence"' in form.locator(".live-responses-table").inner_text()
+    assert [url for url in asked if not url.startswith((address, "blob:"))] == []
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error(address, tmp_path):
+    (tmp_path / "schemathesis.toml").write_text('[parameters]\n"path.name" = "wafers"\n')
+    checks = [
+        "--checks",
+        "not_a_server_error,response_schema_conformance",
+        "--max-examples",
+        "60",
+        "--seed",
+        "1",
+    ]
+    line = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{address}/openapi.json",
+        *checks,
+    ]
+    result = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
