@@ -1,6 +1,6 @@
 """Tells crops that are unlike the training data: blank, saturated, noise, another product.
 
-It looks at light, contrast, texture and colour, so it works the same for every kind of model.
+Every model gets statistics of light, contrast, grain and colour. Some add their own embedding.
 """
 
 from dataclasses import dataclass
@@ -8,37 +8,54 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.evaluation.metrics import Floats
 
 _SIDE = 32
 _USUAL_SHARE = 0.99
-_ALLOWANCE = 1.5
+_ALLOWANCE = 1.25
+
+
+Views = dict[str, Floats]
+"""Ways to describe some crops, each with one row a crop."""
+
+
+def views(pixels: Pixels, embedding: Floats | None) -> Views:
+    return {"statistics": statistics(pixels)} | (
+        {} if embedding is None else {"embedding": embedding}
+    )
+
+
+def is_flat(pixels: Pixels) -> NDArray[np.bool_]:
+    """A fault of the camera, however many such images were trained on."""
+    rows = pixels.reshape(len(pixels), pixels.shape[1], -1)
+    return np.asarray(
+        (rows == rows[:, :1]).all((1, 2)) & (pixels[:, 0] == pixels[:, 0, :1]).all((1, 2))
+    )
 
 
 @dataclass(frozen=True)
 class Familiarity:
+    """Of one view."""
+
     references: Floats
-    """Statistics of training crops."""
+    """Training crops."""
     limit: float
     """How far from the nearest of them a crop may be."""
 
     @classmethod
-    def fit(cls, pixels: Pixels, blocks: Floats) -> Self:
+    def fit(cls, references: Floats, blocks: Floats) -> Self:
         """Each crop is measured against other wafers or groups only, as a new one will be."""
-        found = cls(statistics(pixels), 0)
-        distances = found._distances(found.references)
+        distances = cls(references, 0)._distances(references)
         blocks = blocks if len(set(blocks)) > 1 else np.arange(len(blocks), dtype=float)
         nearest = np.where(blocks[:, None] == blocks, np.inf, distances).min(1)
         usual = np.quantile(nearest, _USUAL_SHARE) if len(blocks) > 1 else 0
-        return cls(found.references, max(1.0, _ALLOWANCE * float(usual)))
+        return cls(references, max(1.0, _ALLOWANCE * float(usual)))
 
-    def unfamiliar(self, pixels: Pixels) -> list[bool]:
-        # A flat image is a fault of the camera, however many of them were trained on.
-        flat = (pixels == pixels[:, :1, :1]).reshape(len(pixels), -1).all(1)
-        far = self._distances(statistics(pixels)).min(1) > self.limit
-        return list((flat | far).tolist())
+    def is_far(self, found: Floats) -> NDArray[np.bool_]:
+        return np.asarray(self._distances(found).min(1) > self.limit)
 
     @cached_property
     def _scaled(self) -> tuple[Floats, Floats, Floats, Floats]:
@@ -51,6 +68,13 @@ class Familiarity:
         scaled = (found - centre) / spread
         squares = np.square(scaled).sum(1, keepdims=True) + lengths - 2 * scaled @ references
         return np.asarray(np.sqrt(squares.clip(0)))
+
+
+def unfamiliar(
+    known: dict[str, Familiarity], pixels: Pixels, embedding: Floats | None
+) -> list[bool]:
+    far = (known[name].is_far(found) for name, found in views(pixels, embedding).items())
+    return list(np.any([is_flat(pixels), *far], 0).tolist())
 
 
 def statistics(pixels: Pixels) -> Floats:

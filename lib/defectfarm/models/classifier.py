@@ -108,8 +108,11 @@ class Classifier(nn.Module):
         raise NotImplementedError
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.of_seen_classes(self.logits(images))
+
+    def of_seen_classes(self, logits: Tensor) -> Tensor:
         """A class that was never labelled is never the answer."""
-        return self.logits(images).float().masked_fill(~self.seen, _NEVER)
+        return logits.float().masked_fill(~self.seen, _NEVER)
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
         """What the exported model returns."""

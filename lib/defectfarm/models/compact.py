@@ -43,11 +43,21 @@ class Compact(Network):
         self.head = nn.Linear(2 * inputs, shape.classes)
 
     def logits(self, images: Tensor) -> Tensor:
+        return self._classify(self._embed(images))
+
+    def outputs(self, images: Tensor) -> dict[str, Tensor]:
+        embedding = self._embed(images)
+        return {"logits": self.of_seen_classes(self._classify(embedding)), "embedding": embedding}
+
+    def _embed(self, images: Tensor) -> Tensor:
         features = self.body((images - self.mean) / self.deviation)
         with torch.autocast(images.device.type, enabled=False):
             # Pooling as a product keeps the gradient's channels last.
-            pooled = self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float()
-            return torch.as_tensor(self.head(pooled.flatten(1)))
+            return torch.flatten(self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float(), 1)
+
+    def _classify(self, embedding: Tensor) -> Tensor:
+        with torch.autocast(embedding.device.type, enabled=False):
+            return torch.as_tensor(self.head(embedding))
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
         if not self.deviation:  # set once, since later rounds build on the same weights

@@ -52,8 +52,8 @@ class BundleRecord(ModelCard):
     """False without validation labels of two classes."""
     temperature: float
     review: Review
-    unfamiliar_beyond: float
-    """How far a crop's statistics may be from the training data's before it is marked."""
+    unfamiliar_beyond: dict[str, float]
+    """How far a crop may be from the training data, in each view, before it is marked."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
     checksums: dict[str, str] = {}

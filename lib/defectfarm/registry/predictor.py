@@ -13,7 +13,7 @@ from defectfarm.data.preprocessing import Pixels, Position, Window
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.evaluation.novelty import Familiarity
+from defectfarm.evaluation.novelty import Familiarity, unfamiliar
 from defectfarm.registry.bundles import Bundle, BundleRecord
 
 ONNX = "model.onnx"
@@ -71,6 +71,10 @@ class OnnxModel:
         )
         self._outputs = [output.name for output in self._session.get_outputs()]
 
+    @property
+    def has_embedding(self) -> bool:
+        return "embedding" in self._outputs
+
     def run(self, pixels: Pixels) -> dict[str, Floats]:
         batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
         results = zip(*(self._session.run(None, {"pixels": b}) for b in batches), strict=True)
@@ -81,12 +85,15 @@ class OnnxModel:
 class Predictor:
     record: BundleRecord
     model: OnnxModel
-    familiarity: Familiarity
+    familiarity: dict[str, Familiarity]
 
     @classmethod
     def open(cls, bundle: Bundle, threads: int = 0) -> "Predictor":
-        references = safetensors.numpy.load(bundle.read(FAMILIAR))["references"]
-        familiarity = Familiarity(references, bundle.record.unfamiliar_beyond)
+        references = safetensors.numpy.load(bundle.read(FAMILIAR))
+        familiarity = {
+            view: Familiarity(references[view], limit)
+            for view, limit in bundle.record.unfamiliar_beyond.items()
+        }
         return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads), familiarity)
 
     def crops(
@@ -120,10 +127,8 @@ class Predictor:
         outputs = self.model.run(pixels)
         probabilities = softmax(outputs["logits"], self.record.temperature)
         heatmaps = outputs.get("heatmap", [None] * len(pixels))
-        unfamiliar = self.familiarity.unfamiliar(pixels)
-        rows = zip(
-            probabilities.tolist(), probabilities.argmax(1), unfamiliar, heatmaps, strict=True
-        )
+        unusual = unfamiliar(self.familiarity, pixels, outputs.get("embedding"))
+        rows = zip(probabilities.tolist(), probabilities.argmax(1), unusual, heatmaps, strict=True)
         return [
             Prediction(
                 label=classes[best],

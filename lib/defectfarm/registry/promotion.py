@@ -13,7 +13,7 @@ from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.metrics import Labels
-from defectfarm.evaluation.novelty import Familiarity
+from defectfarm.evaluation.novelty import Familiarity, unfamiliar, views
 from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.gate import check_is_no_worse
@@ -47,17 +47,20 @@ def promote(
     sample = np.random.default_rng(0).permutation(np.flatnonzero(dataset.table.split == "train"))
     difference = _checked_difference(model, runtime, pixels[sample[:_IMAGES_CHECKED]])
     sample = sample[:_FAMILIAR_IMAGES]
-    familiarity = Familiarity.fit(pixels[sample], dataset.table.block.to_numpy()[sample])
+    embedding = runtime.run(pixels[sample])["embedding"] if runtime.has_embedding else None
+    references, blocks = views(pixels[sample], embedding), dataset.table.block.to_numpy()[sample]
+    familiarity = {view: Familiarity.fit(found, blocks) for view, found in references.items()}
 
     validation, truth = _validation_labels(dataset, model.card, record.job)
     calibrated = len(set(truth)) > 1  # good images alone say nothing of misses
     temperature, answers = 1.0, ValidationAnswers(confidence=[], right=[], unfamiliar=[])
     if calibrated:
-        logits = runtime.run(pixels[validation])["logits"]
+        outputs = runtime.run(pixels[validation])
+        logits = outputs["logits"]
         temperature = fit_temperature(logits, truth)
         answers.confidence = softmax(logits, temperature).max(1).tolist()
         answers.right = (logits.argmax(1) == truth).tolist()
-        answers.unfamiliar = familiarity.unfamiliar(pixels[validation])
+        answers.unfamiliar = unfamiliar(familiarity, pixels[validation], outputs.get("embedding"))
 
     origin = Origin(
         run=run.id,
@@ -74,7 +77,7 @@ def promote(
         calibrated=calibrated,
         temperature=temperature,
         review=Review.fit(answers, precision, None),
-        unfamiliar_beyond=familiarity.limit,
+        unfamiliar_beyond={view: known.limit for view, known in familiarity.items()},
         onnx_difference=difference,
     )
     if not force and name in Bundle.names():
@@ -82,7 +85,10 @@ def promote(
     files = {
         WEIGHTS: model.weights(),
         ONNX: onnx,
-        FAMILIAR: safetensors.numpy.save({"references": familiarity.references}),
+        # safetensors stores the memory as it lies, whatever the array's order.
+        FAMILIAR: safetensors.numpy.save(
+            {k: np.ascontiguousarray(v) for k, v in references.items()}
+        ),
         VALIDATION: answers.model_dump_json().encode(),
     }
     return Bundle.publish(candidate, files)
