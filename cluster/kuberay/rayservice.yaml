@@ -9,8 +9,7 @@ spec:
     applications:
       - name: defectfarm
         import_path: defectfarm.serving.deployment:application
-        deployments:
-          - {name: Endpoint, num_replicas: 2}
+        args: {replicas: 2}
   rayClusterConfig:
     rayVersion: 2.61.0
     authOptions: {mode: token}

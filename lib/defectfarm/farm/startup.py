@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -101,6 +103,9 @@ def _connected(**options: Any) -> Iterator[None]:
             ray.init(**_QUIET, **options)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise UserError(f"Cannot join Ray at {options['address']}: {error}") from error
+    if threading.current_thread() is threading.main_thread():
+        # Ray's own handler prints a native stack trace first.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Ray would print its notices on standard output, which belongs to the command's result.
     with patch("ray._private.worker._worker_logs_enabled", False):
         try:

@@ -83,7 +83,7 @@ def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
         return False
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def mixed_precision(device: torch.device, precision: Precision = "auto") -> torch.autocast:

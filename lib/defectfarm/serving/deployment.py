@@ -126,17 +126,17 @@ def _bound(settings: Serving, key: str | None) -> serve.Application:
         return build_app(key_digest, log_bytes)
 
     cluster = ray.cluster_resources()
+    most = int(min(max(cluster.get("CPU", 1) - 1, 1), _MOST_REPLICAS))  # the proxy takes a CPU
     scaling = {
-        "min_replicas": 1,
-        "max_replicas": int(min(max(cluster.get("CPU", 1) - 1, 1), _MOST_REPLICAS)),
+        "min_replicas": settings.replicas or 1,
+        "max_replicas": settings.replicas or most,
         "target_ongoing_requests": 8,
         "upscale_delay_s": 5,
     }
     deployment = serve.deployment(
         serve.ingress(app)(),
         name="Endpoint",
-        num_replicas=settings.replicas or "auto",
-        **({} if settings.replicas else {"autoscaling_config": scaling}),
+        autoscaling_config=scaling,
         max_ongoing_requests=32,
         max_queued_requests=32,
         backpressure_config=BackpressureConfig(status_code=503, retry_after_s=1),

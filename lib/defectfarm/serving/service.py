@@ -22,6 +22,8 @@ from defectfarm.workspace.records import now
 _SECONDS_BETWEEN_CHORES = 1
 _LOG_BUFFER_BYTES = 64 * 2**20
 _BYTES_A_LOG_ROW = 200
+_SMALL_BYTES = 2**17
+_QUICK_SECONDS = 0.02
 
 Answers = list[dict[str, Any]]
 
@@ -33,6 +35,9 @@ class Upload:
     """An image file, or raw pixels."""
     places: list[Position | None]
     """One for each defect in it."""
+
+
+Read = Callable[[], list[Upload]]
 
 
 def with_places(
@@ -55,6 +60,7 @@ class Service:
         self.library, self.metrics, self._log_bytes = Library(), Metrics(), log_bytes
         # One request at a time is decoded, which bounds the memory. Replicas use the other cores.
         self._worker = ThreadPoolExecutor(1)
+        self._is_quick: dict[str, Predictor] = {}
         self._unlogged: defaultdict[str, Answers] = defaultdict(list)
         self._unlogged_bytes, self._log_lock = 0, threading.Lock()
         self.library.refresh()
@@ -65,14 +71,19 @@ class Service:
             return loaded
         return await asyncio.to_thread(self.library.predictor, name, version)
 
-    async def answer(self, predictor: Predictor, read: Callable[[], list[Upload]]) -> Answers:
-        """`read` parses the body, off the event loop too."""
-        began = time.perf_counter()
-        answers = await asyncio.wrap_future(self._worker.submit(self._answer, predictor, read))
-        self.metrics.count(predictor.record.name, answers, time.perf_counter() - began)
+    async def answer(self, predictor: Predictor, body: bytes, read: Read) -> Answers:
+        """`read` parses the body. Only small work for a quick model stays on the event loop."""
+        began, record = time.perf_counter(), predictor.record
+        if len(body) <= _SMALL_BYTES and self._is_quick.get(record.name) is predictor:
+            answers = self._answer(predictor, read)  # a thread would cost as much as the model
+        else:
+            answers = await asyncio.wrap_future(self._worker.submit(self._answer, predictor, read))
+            if time.perf_counter() - began < _QUICK_SECONDS * len(answers):
+                self._is_quick[record.name] = predictor
+        self.metrics.count(record.name, answers, time.perf_counter() - began)
         return answers
 
-    def _answer(self, predictor: Predictor, read: Callable[[], list[Upload]]) -> Answers:
+    def _answer(self, predictor: Predictor, read: Read) -> Answers:
         uploads, room = read(), MAX_PIXELS
         crops: list[Crop | UserError] = []
         for upload in uploads:

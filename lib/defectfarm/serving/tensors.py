@@ -113,11 +113,16 @@ def write_reply(
     header: dict[str, Any], request: Inference, tensors: dict[str, Tensor]
 ) -> tuple[bytes, dict[str, str]]:
     """The body and the HTTP headers."""
-    outputs, binaries = [], []
+    outputs: list[dict[str, Any]] = []
+    binaries: list[bytes] = []
     for wanted in request.outputs or [_Output(name=name) for name in tensors]:
         if (tensor := tensors.get(wanted.name)) is None:
             raise UserError(f"There is no output {wanted.name!r}. Known: {', '.join(tensors)}.")
-        output = {"name": wanted.name, "datatype": datatype(tensor), "shape": tensor.shape}
+        output: dict[str, Any] = {
+            "name": wanted.name,
+            "datatype": datatype(tensor),
+            "shape": tensor.shape,
+        }
         own = wanted.parameters.binary_data
         if request.parameters.binary_data_output if own is None else own:
             binaries.append(_joined(tensor) if tensor.dtype == object else tensor.tobytes())

@@ -41,7 +41,7 @@ def routes(service: Service) -> APIRouter:
         """One image as the body, or many in a form. A bad one among several fails alone."""
         predictor = await service.predictor(name, request.path_params.get("version"))
         body = await read_body(request)
-        answers = await service.answer(predictor, lambda: _uploads(request, body))
+        answers = await service.answer(predictor, body, lambda: _uploads(request, body))
         return JSONResponse(
             {"model": name, "version": predictor.record.version, "predictions": answers}
         )

@@ -90,7 +90,7 @@ def routes(service: Service) -> APIRouter:
             parsed.append(inference)
             return _uploads(inputs)
 
-        outputs = _outputs(await service.answer(predictor, read), predictor.record.classes)
+        outputs = _outputs(await service.answer(predictor, body, read), predictor.record.classes)
         header = {
             "model_name": name,
             "model_version": predictor.record.version,
