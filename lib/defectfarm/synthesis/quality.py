@@ -47,7 +47,8 @@ def kernel_distance(gan: CycleGan, made: Tensor, real: Tensor) -> float:
     sets = [_features(gan, pixels[: 4 * _IMAGES]) for pixels in (made, real)]
     centre, spread = sets[1].mean(0), sets[1].var(0).mean().sqrt().clamp(1e-6)
     with warnings.catch_warnings(action="ignore"), seeded(0):
-        metric = KernelInceptionDistance(nn.Identity(), subset_size=subset)
+        # Only the first rank comes here, so waiting for the others would never end.
+        metric = KernelInceptionDistance(nn.Identity(), subset_size=subset, sync_on_compute=False)
         for is_real, features in enumerate(sets):
             metric.update(((features - centre) / spread).cpu(), real=bool(is_real))
         return float(metric.compute()[0])
