@@ -82,7 +82,7 @@ def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
     if precision != "auto":
         return False
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
