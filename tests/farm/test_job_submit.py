@@ -17,7 +17,8 @@ CLIENT = ROOT / ".venv/client/bin"
 
 
 @pytest.fixture(scope="module")
-def head(tmp_path_factory):
+def head(tmp_path_factory, ray_cluster):
+    """Beside another Ray, which its jobs must not join."""
     folder = tmp_path_factory.mktemp("head")
     port = free_port()
     environment = os.environ | {

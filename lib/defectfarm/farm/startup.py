@@ -16,6 +16,7 @@ from unittest.mock import patch
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
+from ray._private.utils import write_ray_address
 
 from defectfarm.errors import UserError
 
@@ -63,6 +64,8 @@ def private_ray(jobs_port: int | None = None, **options: Any) -> Iterator[None]:
         defaults = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
         options = defaults | {"_temp_dir": stack.enter_context(logs)} | options
         stack.enter_context(_connected(address="local", **options))
+        # Without this, a submitted job joins whichever Ray on the machine it finds first.
+        write_ray_address(ray.get_runtime_context().gcs_address, options["_temp_dir"])
         yield
 
 
