@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,20 +25,31 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 def decode(content: bytes, most_pixels: int = MAX_PIXELS) -> Frame:
     """The first page of an image file, upright and without alpha."""
-    most_pixels = min(most_pixels, MAX_PIXELS)
+    with _opened(content, min(most_pixels, MAX_PIXELS)) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        frame = np.atleast_3d(np.asarray(_grey_or_rgb(image)))
+    return from_array(frame)
+
+
+def pixel_count(content: bytes) -> int:
+    """From the header alone."""
+    with _opened(content, MAX_PIXELS) as image:
+        return image.width * image.height
+
+
+@contextmanager
+def _opened(content: bytes, most_pixels: int) -> Iterator[Image.Image]:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if image.width * image.height > most_pixels:
             raise Image.DecompressionBombError
-        ImageOps.exif_transpose(image, in_place=True)
-        frame = np.atleast_3d(np.asarray(_grey_or_rgb(image)))
+        yield image
     except Image.DecompressionBombError as error:
         raise LimitError(f"the image has more than the {most_pixels:,} pixels allowed") from error
     except UnidentifiedImageError as error:
         raise UserError("not a PNG, JPEG, TIFF or BMP image") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise UserError(f"the image is damaged ({error})") from error
-    return from_array(frame)
 
 
 def from_array(pixels: NDArray[Any]) -> Frame:

@@ -26,11 +26,12 @@ _QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
 _MOST_REPLICAS = 16
 _SHORTEST_KEY = 16
 _REQUEST_SECONDS = 120
-# Handlers never block, so Serve needs no second thread or loop to protect itself from them.
+# Handlers hold the loop for milliseconds at most, so Serve needs no second thread or loop.
 _FAST_PATH = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     "RAY_SERVE_PROXY_USE_GRPC": "1",
+    "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1",
 }
 
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from defectfarm.errors import LimitError, UserError
-from defectfarm.serving.settings import MAX_IMAGES
-
-_MOST_PARTS = 3 * MAX_IMAGES  # an image and its two coordinates
+from defectfarm.errors import UserError
+from defectfarm.serving.settings import check_count
 
 
 @dataclass
@@ -24,8 +22,7 @@ def read_form(content_type: str, body: bytes) -> list[Part]:
 
     def begin() -> None:
         parts.append(Part())
-        if len(parts) > _MOST_PARTS:
-            raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
+        check_count(len(parts) // 3)  # an image and its two coordinates
 
     def header(data: bytes, start: int, end: int) -> None:
         kind, options = parse_options_header(data[start:end])

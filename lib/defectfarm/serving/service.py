@@ -8,21 +8,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
-from defectfarm.errors import LimitError, UserError
+from defectfarm.errors import UserError
 from defectfarm.registry.predictor import Crop, Predictor, named
 from defectfarm.serving.library import Library
 from defectfarm.serving.metrics import Metrics
-from defectfarm.serving.settings import MAX_IMAGES, MAX_PIXELS
+from defectfarm.serving.settings import MAX_PIXELS, check_count
 from defectfarm.workspace.records import now
 
 _SECONDS_BETWEEN_CHORES = 1
 _LOG_BUFFER_BYTES = 64 * 2**20
 _BYTES_A_LOG_ROW = 200
 _SMALL_BYTES = 2**17
+_SMALL_PIXELS = 2**18
 _QUICK_SECONDS = 0.02
 
 Answers = list[dict[str, Any]]
@@ -44,8 +46,7 @@ def with_places(
     files: list[tuple[str, bytes | images.Frame]], places: list[Position | None]
 ) -> list[Upload]:
     """No place, one for each image, or any number in a single image."""
-    if max(len(files), len(places)) > MAX_IMAGES:
-        raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
+    check_count(max(len(files), len(places)))
     if not files:
         raise UserError("The request holds no image.")
     if len(files) == 1 or not places:
@@ -55,12 +56,20 @@ def with_places(
     return [Upload(*file, [place]) for file, place in zip(files, places, strict=True)]
 
 
+def _is_one_small_image(uploads: list[Upload]) -> bool:
+    """A small file can hold a large frame."""
+    if len(uploads) > 1 or len(uploads[0].places) > 1:
+        return False
+    content = uploads[0].content
+    return not isinstance(content, bytes) or images.pixel_count(content) <= _SMALL_PIXELS
+
+
 class Service:
     def __init__(self, log_bytes: int) -> None:
         self.library, self.metrics, self._log_bytes = Library(), Metrics(), log_bytes
-        # One request at a time is decoded, which bounds the memory. Replicas use the other cores.
+        # One large request at a time is decoded, which bounds the memory.
         self._worker = ThreadPoolExecutor(1)
-        self._is_quick: dict[str, Predictor] = {}
+        self._quick_version: dict[str, str] = {}
         self._unlogged: defaultdict[str, Answers] = defaultdict(list)
         self._unlogged_bytes, self._log_lock = 0, threading.Lock()
         self.library.refresh()
@@ -73,13 +82,14 @@ class Service:
 
     async def answer(self, predictor: Predictor, body: bytes, read: Read) -> Answers:
         """`read` parses the body. Only small work for a quick model stays on the event loop."""
-        began, record = time.perf_counter(), predictor.record
-        if len(body) <= _SMALL_BYTES and self._is_quick.get(record.name) is predictor:
+        began, record, read = time.perf_counter(), predictor.record, cache(read)
+        is_quick = self._quick_version.get(record.name) == record.version
+        if is_quick and len(body) <= _SMALL_BYTES and _is_one_small_image(read()):
             answers = self._answer(predictor, read)  # a thread would cost as much as the model
         else:
             answers = await asyncio.wrap_future(self._worker.submit(self._answer, predictor, read))
             if time.perf_counter() - began < _QUICK_SECONDS * len(answers):
-                self._is_quick[record.name] = predictor
+                self._quick_version[record.name] = record.version
         self.metrics.count(record.name, answers, time.perf_counter() - began)
         return answers
 

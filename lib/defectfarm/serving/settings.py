@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from defectfarm.errors import UserError
+from defectfarm.errors import LimitError, UserError
 from defectfarm.settings import Settings, explain
 
 KEY_VARIABLE = "DEFECTFARM_API_KEY"
@@ -30,6 +30,12 @@ class Serving(Settings):
             return cls.model_validate(values)
         except ValidationError as error:
             raise UserError(explain(error)) from error
+
+
+def check_count(images: int) -> None:
+    """Each parser asks as soon as it knows, before it spends the memory."""
+    if images > MAX_IMAGES:
+        raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
 
 
 def is_loopback(host: str | None) -> bool:

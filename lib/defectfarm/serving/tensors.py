@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from defectfarm.errors import LimitError, UserError
-from defectfarm.serving.settings import MAX_IMAGES
+from defectfarm.serving.settings import check_count
 from defectfarm.settings import explain
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -84,8 +84,7 @@ def _values(given: _Input, binary: bytes) -> Tensor:
     if given.datatype == "BYTES":
         if given.data is not None:
             raise ValueError("image files travel only as binary data")
-        if (count := math.prod(given.shape)) > MAX_IMAGES:
-            raise LimitError(f"A request holds at most {MAX_IMAGES} images.")
+        check_count(count := math.prod(given.shape))
         return _split(binary, count)
     if given.data is None:
         return np.frombuffer(binary, _TYPES[given.datatype])

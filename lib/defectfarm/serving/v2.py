@@ -9,12 +9,12 @@ from fastapi import APIRouter, Request, Response
 from defectfarm import __version__
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
-from defectfarm.errors import LimitError, UserError
+from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.serving import openapi
 from defectfarm.serving.bodies import read_body
 from defectfarm.serving.service import Answers, Service, Upload, with_places
-from defectfarm.serving.settings import MAX_IMAGES
+from defectfarm.serving.settings import check_count
 from defectfarm.serving.tensors import (
     HEADER_LENGTH,
     Inference,
@@ -111,8 +111,7 @@ def _uploads(inputs: dict[str, Tensor]) -> list[Upload]:
     if given.dtype != object and (given.ndim < 3 or given.dtype == np.int64):
         raise UserError("Raw pixels are images × height × width, with or without × channels.")
     given = given.ravel() if given.dtype == object else given
-    if max(len(given), len(places)) > MAX_IMAGES:
-        raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
+    check_count(max(len(given), len(places)))
     contents = [item if isinstance(item, bytes) else images.from_array(item) for item in given]
     positions: list[Position | None] = [(x, y) for x, y in places.tolist()]
     return with_places([(str(number), item) for number, item in enumerate(contents)], positions)
