@@ -19,12 +19,12 @@ NOISE = images.encode(np.random.default_rng(0).integers(256, size=(90, 90, 3), d
 
 
 def promote_the_papers_network(data, seeds=1):
-    """As `paper`, trained briefly on wafer-optical. Returns its run."""
+    """As `paper`, trained briefly on wafer-optical, for the yardstick's 90 px. Returns its run."""
     defectfarm("import", data.resolve() / "wafer-optical/manifest.csv", "--name", "optical")
     job = [
         "dataset=optical",
         "model=squeezenet",
-        "crop=180",
+        "crop=90",
         "size=90",
         "epochs=1",
         f"seeds={seeds}",
