@@ -1,5 +1,6 @@
 """Small builders that many tests share."""
 
+import secrets
 import socket
 import subprocess
 import sys
@@ -90,5 +91,10 @@ def wait_for(condition, seconds=120, ignoring=()):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below the range that the system hands out, where a starting Ray could take it first."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(10_000))) as probe,
+        ):
+            return probe.getsockname()[1]

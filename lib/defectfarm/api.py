@@ -12,25 +12,60 @@ Result = dict[str, Any]
 Shelf = Literal["datasets", "runs", "models"]
 
 
-def inspect(*sources: Path | str, split_by_lot: bool = False) -> Result:
-    """What manifests or folders of images hold, and their problems. Nothing is stored."""
+def inspect(
+    *sources: Path | str,
+    columns: Mapping[str, str] | None = None,
+    image: str | int | None = None,
+    split_by_lot: bool = False,
+    maps: Path | str | None = None,
+    eps: float | None = None,
+) -> Result:
+    """What sources hold, and their problems. `maps` is a page to draw the wafers' clusters on.
+
+    `columns` gives a manifest's own header for ours, and `image` picks among a KLARF defect's.
+    """
+    from defectfarm.data.exports import check_is_no_input, drafted
+    from defectfarm.data.sources import read_sources
     from defectfarm.data.survey import survey
 
-    return survey(sources, split_by_lot).summary()
+    source = read_sources(sources, columns, image)
+    result = survey(source, split_by_lot).of_all_rows()
+    if maps is None:
+        return result
+    from defectfarm.reports.clusters import clusters_report
+
+    check_is_no_input(Path(maps), source.files())
+    facts = {"Sources": ", ".join(map(str, sources))}
+    with drafted(Path(maps)) as draft:
+        draft.write_text(clusters_report(source.table, eps).html(facts, "", False), "utf-8")
+    return result | {"maps": str(maps)}
 
 
 def import_dataset(
-    *sources: Path | str, name: str, unit: str = "dies", split_by_lot: bool = False
+    *sources: Path | str,
+    name: str,
+    columns: Mapping[str, str] | None = None,
+    image: str | int | None = None,
+    unit: str | None = None,
+    split_by_lot: bool = False,
+    skip_bad_rows: bool = False,
+    add: bool = False,
+    relabel: bool = False,
 ) -> Result:
-    """Copies the images into the workspace and stores their splits."""
-    from defectfarm.data.importing import store
-    from defectfarm.data.survey import survey
-    from defectfarm.workspace.storage import checked_name
+    """Copies the images into the workspace and stores their splits.
 
-    checked_name(name, "data set")
-    found = survey(sources, split_by_lot)
-    dataset = store(found, name, unit)
-    return {"dataset": dataset.title, "version": dataset.record.version, **found.summary()}
+    `add` makes the next version of an existing data set, and `relabel` also corrects its labels.
+    """
+    from defectfarm.data.datasets import Dataset
+    from defectfarm.data.importing import Terms, store
+    from defectfarm.data.sources import read_sources
+
+    if image is None and (add or relabel):
+        image = Dataset.open(name).record.klarf_image
+    terms = Terms(unit, split_by_lot, skip_bad_rows, add, relabel)
+    dataset, found = store(read_sources(sources, columns, image), name, terms)
+    changes = {"added": found.added, "relabelled": found.relabelled}
+    return {"dataset": dataset.title, "version": dataset.record.version} | changes | found.summary()
 
 
 def generate(name: str, folder: Path | str) -> Result:
@@ -121,19 +156,42 @@ def export_log(model: str, folder: Path | str) -> Result:
     return prediction_log.export(model, Path(folder))
 
 
-def predict(model: str, *sources: Path | str, position: tuple[int, int] | None = None) -> Result:
-    """Classifies images, folders or manifests. `position` is for rows that have none."""
-    from defectfarm.data.sources import read_sources, refuse_problems
-    from defectfarm.registry.batch import predict_source
+def predict(
+    model: str,
+    *sources: Path | str,
+    position: tuple[int, int] | None = None,
+    columns: Mapping[str, str] | None = None,
+    image: str | int | None = None,
+    out: Path | str | None = None,
+    codes: Mapping[str, int] | None = None,
+    listed: bool = True,
+) -> Result:
+    """Classifies sources. `position` is for rows that have none.
+
+    `out` is a .csv or .parquet file, or a copy of a KLARF source with its classes as `codes`.
+    Without `listed`, the predictions are only written there and not kept in memory.
+    """
+    from defectfarm.data.sources import read_sources
+    from defectfarm.registry import batch
     from defectfarm.registry.bundles import Bundle
+    from defectfarm.registry.outputs import output
     from defectfarm.registry.predictor import Predictor
 
-    bundle, source = Bundle.open(model), read_sources(sources)
-    refuse_problems(source.problems, "Nothing was predicted:")
-    if position:
-        source.table = source.table.fillna({"pixel_x": position[0], "pixel_y": position[1]})
-    predictions = list(predict_source(Predictor.open(bundle), source))
-    return {"model": model, "version": bundle.record.version, "predictions": predictions}
+    bundle = Bundle.open(model)
+    source = read_sources(sources, columns, image or bundle.record.klarf_image)
+    table = batch.rows_to_answer(source, position)
+    if len(table) < batch.ROWS_WORTH_RAY:
+        parts = batch.answer_here(Predictor.open(bundle), table)
+    else:
+        from defectfarm.farm.predicting import answer_on_ray
+
+        parts = answer_on_ray(bundle, table)
+    with output(Path(out) if out else None, source, bundle.record, codes or {}) as write:
+        found = batch.tallied(parts, write, listed)
+    written = {"out": str(out)} if out else {}
+    return (
+        {"model": model, "version": bundle.record.version, "notes": source.notes} | found | written
+    )
 
 
 def evaluate(model: str, dataset: str, split: str = "test") -> Result:
@@ -196,7 +254,8 @@ def show(shelf: Shelf, name: str) -> Result:
         from defectfarm.data.survey import tally
 
         dataset = Dataset.open(name)
-        return dataset.record.describe() | tally(dataset.table)
+        versions = [record.version for record in dataset.versions()]
+        return dataset.record.describe() | tally(dataset.table) | {"versions": versions}
     if shelf == "runs":
         from defectfarm.workspace.runs import Run
 

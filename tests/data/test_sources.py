@@ -1,5 +1,9 @@
 import csv
+import unicodedata
+from datetime import date
+from functools import partial
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -10,6 +14,7 @@ from defectfarm.errors import UserError
 from tests.helpers import write_image
 
 CLEAN = "image,label,wafer,x,y,pixel_x,pixel_y\na/1.png,NA,007,1.5,-2,3,4\na/2.png,01,7,,,,\n"
+composed = partial(unicodedata.normalize, "NFC")
 
 
 def read(tmp_path, text):
@@ -39,7 +44,7 @@ def test_names_stay_text(tmp_path):
 )
 def test_a_manifest_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
     expected, found = (read(tmp_path, text) for text in (CLEAN, saved))
-    assert found.problems == []
+    assert found.problems() == []
     pd.testing.assert_frame_equal(*(s.table.drop(columns="origin") for s in (expected, found)))
 
 
@@ -51,11 +56,14 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(tmp_path, saved):
         ("image;x;y\na.png;1,234;1", "row 2: x is '1,234': write it without the comma"),
         ("image,x,y\na.png,1,", "row 2: x and y must be given together"),
         ("image,split\na.png,train\nb.png,holdout", "row 3: the split 'holdout' is not"),
+        ("image,label\na.png,x,y", "row 2: 3 cells under 2 headers"),
+        ("image;x;y\na.png;1.234;1\nb.png;0,5;1", "row 2: x is '1.234' among decimal commas"),
+        ("image,page\na.tif,0", "row 2: the page is not a whole number from 1"),
         ("image,label\n,good", "row 2: the image is blank"),
     ],
 )
 def test_a_bad_cell_is_named_by_row_and_cause(tmp_path, text, problem):
-    assert problem in read(tmp_path, text).problems[0]
+    assert problem in read(tmp_path, text).problems()[0]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +71,6 @@ def test_a_bad_cell_is_named_by_row_and_cause(tmp_path, text, problem):
     [
         ("file,label\na.png,x", "no column named 'image'"),
         ("image,label,Label\na.png,x,y", "more than one column named 'label'"),
-        ("image,label\na.png,x,y", "row 2: 3 cells under 2 headers"),
         ('image,label\na.png,"x\nb.png,y', "unexpected end of data"),
         ("image,label\n", "holds no images"),
         ("", "no column named 'image'"),
@@ -75,7 +82,9 @@ def test_a_broken_manifest_is_refused(tmp_path, text, cause):
 
 
 @given(
-    labels=st.lists(st.text(st.characters(categories=["L", "N", "P", "S"])), min_size=1),
+    labels=st.lists(
+        st.text(st.characters(categories=["L", "N", "P", "S"])).map(composed), min_size=1
+    ),
     delimiter=st.sampled_from(",;\t"),
 )
 def test_any_label_survives_csv_and_parquet(tmp_path, labels, delimiter):
@@ -107,3 +116,48 @@ def test_folders_give_classes_and_splits(tmp_path, files, labels, splits):
     (tmp_path / "Thumbs.db").write_text("")
     table = read_sources([tmp_path]).table
     assert (table.label.tolist(), table.split.tolist()) == (labels, splits)
+
+
+def workbook(tmp_path, rows, change=lambda sheet: None):
+    book = openpyxl.Workbook()
+    book.active["A1"] = "Notes"
+    sheet = book.create_sheet("Defects")
+    for row in rows:
+        sheet.append(row)
+    change(sheet)
+    book.save(tmp_path / "m.xlsx")
+    return read_sources([tmp_path / "m.xlsx"])
+
+
+def test_a_workbook_reads_like_a_clean_manifest(tmp_path):
+    def show_zeros(sheet):
+        sheet["C4"].number_format = "000"
+
+    header = ["Image", "label", "WAFER", "x", "y", "pixel x", "pixel y"]
+    rows = [["March"], [], header, ["a\\1.png", "NA", 7, 1.5, -2, 3, 4.0], ["a/2.png", "01", 7]]
+    found = (read(tmp_path, CLEAN), workbook(tmp_path, rows, show_zeros))
+    pd.testing.assert_frame_equal(*(s.table.drop(columns="origin") for s in found))
+
+
+def test_merged_cells_dates_and_formulas_are_not_misread(tmp_path):
+    rows = [["image", "label", "wafer"], ["a", "x", 1], ["b", None, date(2026, 3, 1)]]
+    found = workbook(tmp_path, rows, lambda sheet: sheet.merge_cells("B2:B3"))
+    assert found.table.label.tolist() == ["x", "x"]
+    assert "row 3: the spreadsheet made a date of the wafer" in found.problems()[0]
+    with pytest.raises(UserError, match="formulas without values"):
+        workbook(tmp_path, [["image", "label"], ["a", "=A1"]])
+
+
+def test_other_headers_are_mapped(tmp_path):
+    (tmp_path / "m.csv").write_text("File Name;Class;label\na.png;void;old", "utf-16")
+    table = read_sources([tmp_path / "m.csv"], {"image": "filename", "label": "Class"}).table
+    assert table[["image", "label", "meta.label (unmapped)"]].values.tolist() == [
+        ["a.png", "void", "old"]
+    ]
+    with pytest.raises(UserError, match=r"no column 'Klass' for label\. Did you mean 'Class'"):
+        read_sources([tmp_path / "m.csv"], {"image": "filename", "label": "Klass"})
+
+
+def test_an_absolute_windows_path_is_found_under_the_manifest(tmp_path):
+    write_image(tmp_path / "7/a.png")
+    assert read(tmp_path, "image\nC:\\lots\\7\\a.png").table.path[0] == str(tmp_path / "7/a.png")

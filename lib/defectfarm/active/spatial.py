@@ -44,17 +44,21 @@ class WaferMap:
         return cls(pd.factorize(known)[0], table[["x", "y"]].to_numpy(float))
 
     def clustered(self, rows: Rows, settings: Filter, weights: Floats | None = None) -> Mask:
-        """Which of `rows` DBSCAN puts in a cluster. A defect without a position passes."""
-        from sklearn.cluster import DBSCAN  # slow to import, and most runs have no filter
-
+        """Which of `rows` lie in a cluster. A defect without a position passes."""
         passes = self.wafers[rows] < 0
         if len(placed := rows[~passes]):
-            # Stacked further apart than eps, all wafers cluster in one call and never touch.
-            stack = np.column_stack([self.places[placed], self.wafers[placed] * 2 * settings.eps])
-            scan = DBSCAN(settings.eps, min_samples=settings.min_points, algorithm="kd_tree")
-            scan.fit(stack, sample_weight=None if weights is None else weights[placed])
-            passes[~passes] = scan.labels_ >= 0
+            passes[~passes] = self.clusters(placed, settings, weights) >= 0
         return passes
+
+    def clusters(self, placed: Rows, settings: Filter, weights: Floats | None = None) -> Rows:
+        """DBSCAN's number for each one's cluster, or -1."""
+        from sklearn.cluster import DBSCAN  # slow to import, and most runs have no filter
+
+        # Stacked further apart than eps, all wafers cluster in one call and never touch.
+        stack = np.column_stack([self.places[placed], self.wafers[placed] * 2 * settings.eps])
+        scan = DBSCAN(settings.eps, min_samples=settings.min_points, algorithm="kd_tree")
+        scan.fit(stack, sample_weight=None if weights is None else weights[placed])
+        return np.asarray(scan.labels_)
 
 
 @dataclass(frozen=True)

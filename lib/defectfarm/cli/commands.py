@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from defectfarm import api
+from defectfarm.cli.options import Columns, Image, Sources, pairs
 from defectfarm.cli.output import Json, emit
 from defectfarm.cli.shelves import SHELVES, shelf_commands
 from defectfarm.errors import UserError
@@ -20,7 +21,6 @@ app = typer.Typer(
 for shelf in SHELVES:
     app.add_typer(shelf_commands(shelf), name=shelf)
 
-Sources = Annotated[list[Path], Argument(help="Manifests, folders of images, or images.")]
 ByLot = Annotated[bool, Option("--split-by-lot", help="Keep each lot in one split.")]
 
 
@@ -39,21 +39,53 @@ def generate(name: str, folder: Path, as_json: Json = False) -> None:
 
 
 @app.command()
-def inspect(sources: Sources, split_by_lot: ByLot = False, as_json: Json = False) -> None:
+def inspect(
+    sources: Sources,
+    column: Columns = None,
+    image: Image = None,
+    split_by_lot: ByLot = False,
+    maps: Annotated[Path | None, Option(help="An HTML file to draw the wafer maps in.")] = None,
+    eps: Annotated[float | None, Option(help="The radius of the maps' clusters.")] = None,
+    as_json: Json = False,
+) -> None:
     """Say what a source holds and what is wrong with it."""
-    emit(api.inspect(*sources, split_by_lot=split_by_lot), as_json)
+    reading = pairs(column)
+    emit(
+        api.inspect(
+            *sources, columns=reading, image=image, split_by_lot=split_by_lot, maps=maps, eps=eps
+        ),
+        as_json,
+    )
 
 
 @app.command("import")
 def import_dataset(
     sources: Sources,
     name: Annotated[str, Option(help="What jobs will call the data set.")],
-    unit: Annotated[str, Option(help="The unit of x and y.")] = "dies",
+    add: Annotated[
+        bool, Option("--add", help="Add to that data set, as its next version.")
+    ] = False,
+    relabel: Annotated[bool, Option("--relabel", help="Add, and replace stored labels.")] = False,
+    skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Import the others.")] = False,
+    column: Columns = None,
+    image: Image = None,
+    unit: Annotated[str | None, Option(help="Of x and y. Unset, dies, or mm for KLARF.")] = None,
     split_by_lot: ByLot = False,
     as_json: Json = False,
 ) -> None:
     """Copy images and labels into the workspace as a data set."""
-    emit(api.import_dataset(*sources, name=name, unit=unit, split_by_lot=split_by_lot), as_json)
+    result = api.import_dataset(
+        *sources,
+        name=name,
+        columns=pairs(column),
+        image=image,
+        unit=unit,
+        split_by_lot=split_by_lot,
+        skip_bad_rows=skip_bad_rows,
+        add=add,
+        relabel=relabel,
+    )
+    emit(result, as_json)
 
 
 @app.command()

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from defectfarm import api
-from defectfarm.cli.commands import Sources
+from defectfarm.cli.options import Columns, Image, Sources, pairs
 from defectfarm.cli.output import Json, emit, emit_rows
 from defectfarm.errors import UserError
 
@@ -58,18 +58,38 @@ def predict(
     position: Annotated[
         tuple[int, int] | None, Option(metavar="X Y", help="The defect's place in the frame.")
     ] = None,
+    out: Annotated[
+        Path | None, Option(help="A .csv or .parquet file, or where a KLARF's copy goes.")
+    ] = None,
+    code: Annotated[
+        list[str] | None, Option(metavar="CLASS=NUMBER", help="For a class that a KLARF lacks.")
+    ] = None,
+    column: Columns = None,
+    image: Image = None,
     as_json: Json = False,
 ) -> None:
     """Classify images with a promoted model."""
-    result = api.predict(model, *sources, position=position)
-    columns = ["image", "pixel_x", "pixel_y", "label", "confidence", "review"]
-    columns += ["defect_x", "defect_y", "error"]
-    emit_rows(result, as_json, "predictions", columns)
-    if failed := [row for row in result["predictions"] if "error" in row]:
-        raise UserError(
-            f"{len(failed)} of {len(result['predictions'])} images got no label. "
-            f"{failed[0]['image']}: {failed[0]['error']}."
-        )
+    try:
+        codes = {name: int(text) for name, text in pairs(code, name_is_free_text=True).items()}
+    except ValueError as error:
+        raise UserError("--code takes a whole number, as in scratch=12.") from error
+    result = api.predict(
+        model,
+        *sources,
+        position=position,
+        columns=pairs(column),
+        image=image,
+        out=out,
+        codes=codes,
+        listed=as_json or not out,
+    )
+    if out:
+        emit(result, as_json)
+    else:
+        columns = ["image", "page", "pixel_x", "pixel_y", "label", "confidence", "review"]
+        emit_rows(result, as_json, "predictions", [*columns, "defect_x", "defect_y", "error"])
+    if failed := result["problems"]:
+        raise UserError(f"{len(failed)} of {result['rows']} images got no label. {failed[0]}.")
 
 
 @app.command()

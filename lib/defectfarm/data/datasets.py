@@ -1,5 +1,6 @@
-"""Stored data sets: the original image files, a table of defects, and a record written last."""
+"""Stored data sets: the images, a table of defects for each version, and a record written last."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +10,16 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from defectfarm.data import images
+from defectfarm.data.frames import unpack
 from defectfarm.data.preprocessing import Pixels, Preprocessing
 from defectfarm.data.sources import positions
 from defectfarm.errors import UserError
-from defectfarm.workspace.cache import cached_array
+from defectfarm.workspace.cache import cached_array, node_lock
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, entries, find_entry, home
 
@@ -25,6 +28,7 @@ Rows = NDArray[np.int64]
 
 Crop = int | Literal["auto", "frame"]
 DEFAULT_CROP = 64
+FRAME_FACTS = "facts.parquet"
 
 
 class Lineage(BaseModel):
@@ -39,7 +43,7 @@ class Lineage(BaseModel):
 
 class DatasetRecord(Record):
     name: str
-    version: str
+    version: str = ""
     """A hash of the table and of what is recorded here."""
     rows: int
     classes: list[str]
@@ -51,6 +55,20 @@ class DatasetRecord(Record):
     """Of the positions on the wafer."""
     synthetic: bool
     lineage: Lineage | None = None
+    split_by_lot: bool = False
+    klarf_image: str | None = None
+    """Which of a KLARF defect's images it holds."""
+    class_codes: dict[str, int] = {}
+    """The number of each class in the KLARF files that it came from."""
+
+    def versioned(self, table: pd.DataFrame) -> "DatasetRecord":
+        digest = hashlib.sha256(
+            self.model_dump_json(exclude={"created", "name", "version"}).encode()
+        )
+        cells = pa.Table.from_pandas(table.drop(columns="shard"), preserve_index=False)
+        pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream())
+        digest.update(text.getvalue())
+        return self.model_copy(update={"version": digest.hexdigest()[:12]})
 
     def describe(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"lineage": {"saw"}})
@@ -74,13 +92,53 @@ class Dataset:
     @classmethod
     def open(cls, name: str, version: str | None = None, root: Location | None = None) -> "Dataset":
         folder = find_entry((root or home()) / "datasets", name, "dataset.json", "data set")
-        record = DatasetRecord.load(folder / "dataset.json")
-        if version not in (None, record.version):
+        current = cls(folder, DatasetRecord.load(folder / "dataset.json"))
+        if version is None or version == current.record.version:
+            return current
+        if not current.has_version(version):
             raise UserError(
                 f"The data set {name!r} has been replaced: version {version} is needed, "
-                f"and {record.version} is stored."
+                f"and {current.record.version} is stored."
             )
+        return cls(folder, DatasetRecord.load(folder / "versions" / f"{version}.json"))
+
+    @classmethod
+    def publish(
+        cls, record: DatasetRecord, table: pd.DataFrame, after: "Dataset | None"
+    ) -> "Dataset":
+        """Stores a version and makes it current, unless another has come since `after`."""
+        folder = cls.location(record.name)
+        with node_lock(str(folder)):
+            current = cls.open(record.name).record.version if cls.exists(record.name) else None
+            if current != (after and after.record.version):
+                raise UserError(
+                    f"{record.name} changed meanwhile, so nothing was stored. Try again."
+                )
+            own = folder / "versions" / f"{record.version}.json"
+            defects = folder / "defects" / f"{record.version}.parquet"
+            is_new = not (current and own.exists())  # labels can go back to what they were
+            try:
+                if is_new:
+                    defects.write_table(table)
+                    _read_once.cache_clear()
+                    record.save(own)
+                record.save(folder / "dataset.json")
+            except BaseException:
+                if is_new and not (
+                    cls.exists(record.name) and cls.open(record.name).record == record
+                ):
+                    own.delete()
+                    defects.delete()
+                raise
         return cls(folder, record)
+
+    def has_version(self, version: str) -> bool:
+        return (self.folder / "versions" / f"{version}.json").exists()
+
+    def versions(self) -> list[DatasetRecord]:
+        """Oldest first."""
+        records = map(DatasetRecord.load, (self.folder / "versions").children())
+        return sorted(records, key=lambda record: record.created)
 
     @classmethod
     def all(cls) -> list["Dataset"]:
@@ -143,15 +201,21 @@ class Dataset:
         return f"{self.record.version} {preprocessing.model_dump_json()}"
 
     def files(self, shard: str) -> dict[str, bytes]:
-        """The original image files of one shard, by frame."""
+        """One shard's frames as they are stored, for `unpack`."""
         stored = (self.folder / "frames" / f"{shard}.parquet").read_table()
         return dict(zip(stored.frame, stored.content, strict=True))
+
+    def frame_facts(self) -> pd.DataFrame:
+        """What the imports measured, by frame."""
+        imports = self.table.shard.str.partition("/")[0].unique()
+        tables = [(self.folder / "frames" / name / FRAME_FACTS).read_table() for name in imports]
+        return pd.concat(tables).drop_duplicates("frame").set_index("frame")
 
     def _crops(self, preprocessing: Preprocessing) -> Iterator[tuple[Rows, Pixels]]:
         places = positions(self.table)
 
         def cut(content: bytes, rows: Rows) -> tuple[Rows, Pixels]:
-            frame = images.decode(content)
+            frame = unpack(content)
             return rows, np.stack([preprocessing.apply(frame, places[row]) for row in rows])
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -168,5 +232,5 @@ class Dataset:
 
 @lru_cache(4)
 def _read_once(table: Location) -> pd.DataFrame:
-    """Its name holds its version, so it never changes."""
+    """Its name holds its version, so it changes only if it is deleted and imported again."""
     return table.read_table()

@@ -1,89 +1,145 @@
-"""Stores a surveyed source as a data set, whole or not at all."""
+"""Stores a source as a data set or as its next version, whole or not at all."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from defectfarm.data.datasets import Dataset, DatasetRecord
+from defectfarm.data import images
+from defectfarm.data.datasets import FRAME_FACTS, Dataset, DatasetRecord
 from defectfarm.data.manifests import COLUMNS
-from defectfarm.data.sources import METADATA, read_image_file, refuse_problems
-from defectfarm.data.survey import Survey, content_hash
+from defectfarm.data.sources import METADATA, Source, refuse_problems
+from defectfarm.data.survey import Survey, survey
 from defectfarm.errors import UserError
-from defectfarm.workspace.storage import Location, checked_name
+from defectfarm.workspace.storage import checked_name, unique_stamp
 
-_SHARD_BYTES = 32 * 2**20
+_WELL_USED = 0.25
+
+
+@dataclass(frozen=True)
+class Terms:
+    unit: str | None = None
+    """Of x and y. Unset, mm for KLARF files and dies for manifests."""
+    split_by_lot: bool = False
+    skip_bad_rows: bool = False
+    add: bool = False
+    relabel: bool = False
 
 
 def store(
-    found: Survey, name: str, unit: str = "dies", inherited: dict[str, Any] | None = None
-) -> Dataset:
+    source: Source,
+    name: str,
+    terms: Terms = Terms(),
+    inherited: dict[str, Any] | None = None,
+) -> tuple[Dataset, Survey]:
     folder = Dataset.location(checked_name(name, "data set"))
-    refuse_problems(found.problems, "Nothing was imported:")
-    metadata = sorted(column for column in found.table if column.startswith(METADATA))
-    table = found.table[["id", *COLUMNS, "block", "frame", "width", "height", *metadata]]
-    record = _describe(found.table, name, unit).model_copy(update=inherited)
-    description = record.model_dump_json(exclude={"created", "name"})
-    record.version = content_hash((description + table.to_csv(index=False)).encode())[:12]
-
-    index = folder / "dataset.json"
-    if index.exists():
-        if DatasetRecord.load(index).version == record.version:
-            return Dataset.open(name)
-        raise UserError(
-            f"A different data set is already named {name!r}. Choose another name, "
-            f"or remove it with `defectfarm datasets delete {name}`."
-        )
+    onto = Dataset.open(name) if terms.add or terms.relabel else None
+    settled = _settled(source, terms, onto) | (inherited or {})
+    shards, is_needed = folder / "frames" / unique_stamp(), False
     try:
-        shards = _store_frames(found.table, folder / "frames")
-        table = table.assign(shard=table.frame.map(shards))
-        (folder / "defects" / f"{record.version}.parquet").write_table(table)
-        record.save(index)
+        found = survey(source, settled["split_by_lot"], shards, onto, terms.relabel)
+        if not terms.skip_bad_rows:
+            refuse_problems(
+                source.problems(),
+                "Nothing was imported. Mend these, or leave them out with --skip-bad-rows:",
+            )
+        if found.table.empty:
+            refuse_problems(
+                [*source.problems(), *source.notes] or ["it lists no defect"],
+                "There is no image to import:",
+            )
+        if onto and not found.added + found.relabelled:
+            return onto, found
+        metadata = sorted(column for column in found.table if column.startswith(METADATA))
+        table = found.table[
+            ["id", *COLUMNS, "block", "frame", "width", "height", *metadata, "shard"]
+        ]
+        table = table.fillna(dict.fromkeys(metadata, ""))
+        record = _describe(found.table, name, settled).versioned(table)
+        if onto is None and Dataset.exists(name):
+            return _same_as_stored(record), found
+        new = found.table[found.table.shard.str.startswith(shards.name)].drop_duplicates("frame")
+        used = {f"{shard}.parquet" for shard in new.shard}
+        for shard in (
+            shard for shard in shards.children() if f"{shards.name}/{shard.name}" not in used
+        ):
+            shard.delete()
+        if len(new):
+            (shards / FRAME_FACTS).write_table(
+                new[["frame", "colour", "depth", "darkest", "brightest", "thumbnail"]]
+            )
+        try:
+            return Dataset.publish(record, table, onto), found
+        finally:
+            is_needed = (folder / "versions" / f"{record.version}.json").exists()
     finally:
-        if not index.exists():
-            folder.delete()
-    return Dataset(folder, record)
+        if not is_needed:
+            shards.delete()
+            folder.delete_if_empty()
 
 
-def _describe(table: pd.DataFrame, name: str, unit: str) -> DatasetRecord:
-    deep = table[table.depth != "uint8"]
-    # Test images set nothing that a model depends on.
-    scaled = deep[deep.split != "test"] if (deep.split != "test").any() else deep
-    flags = table.get(METADATA + "synthetic", pd.Series(dtype=str))
-    return DatasetRecord(
-        name=name,
-        version="",
-        rows=len(table),
-        classes=sorted(set(table.label) - {""}),
-        channels=3 if table.colour.any() else 1,
-        depth=deep.depth.mode()[0] if len(deep) else "uint8",
-        levels=(scaled.darkest.min(), scaled.brightest.max()) if len(deep) else None,
-        unit=unit,
-        synthetic=flags.str.lower().isin(["true", "yes", "1"]).any(),
+def _same_as_stored(record: DatasetRecord) -> Dataset:
+    if (stored := Dataset.open(record.name)).has_version(record.version):
+        return stored
+    raise UserError(
+        f"A different data set is already named {record.name!r}. Add to it with --add, "
+        "or choose another name."
     )
 
 
-def _store_frames(table: pd.DataFrame, folder: Location) -> dict[str, str]:
-    """Packs the files, byte for byte, into shards. Returns the shard of each frame."""
-    shards: dict[str, str] = {}
-    for files in _batches_of_files(table):
-        shard = content_hash("".join(files).encode())
-        packed = pd.DataFrame({"frame": list(files), "content": list(files.values())})
-        (folder / f"{shard}.parquet").write_table(packed)
-        shards |= dict.fromkeys(files, shard)
-    return shards
+def _settled(source: Source, terms: Terms, onto: Dataset | None) -> dict[str, Any]:
+    """What holds for a whole data set, and so for all that is added to it."""
+    before = onto.record if onto else None
+    table, unit = source.table, terms.unit or (before.unit if before else None)
+    if (table.x.notna() & (table.klarf != "")).any():
+        has_others = (table.x.notna() & (table.klarf == "")).any()
+        if (unit or ("dies" if has_others else "mm")) != "mm":
+            raise UserError(
+                "KLARF positions are in mm. All others beside them must be too: --unit mm."
+            )
+        unit = "mm"
+    if before and unit != before.unit:
+        raise UserError(f"The positions of {before.name} are in {before.unit}, not in {unit}.")
+    image = source.klarf_image if source.klarfs else None
+    if before and before.klarf_image and image not in (None, before.klarf_image):
+        raise UserError(
+            f"{before.name} holds each defect's image {before.klarf_image!r}, not {image!r}."
+        )
+    return {
+        "unit": unit or "dies",
+        "split_by_lot": terms.split_by_lot or bool(before and before.split_by_lot),
+        "klarf_image": image or (before and before.klarf_image),
+        "class_codes": (before.class_codes if before else {}) | source.class_codes,
+    } | (before.model_dump(include={"lineage"}) if before else {})
 
 
-def _batches_of_files(table: pd.DataFrame) -> Iterator[dict[str, bytes]]:
-    files: dict[str, bytes] = {}
-    size = 0
-    for frame, path in table.drop_duplicates("frame")[["frame", "path"]].itertuples(index=False):
-        files[frame] = read_image_file(path)
-        if content_hash(files[frame]) != frame:
-            raise UserError(f"{path} changed during the import. Nothing was imported.")
-        size += len(files[frame])
-        if size >= _SHARD_BYTES:
-            yield files
-            files, size = {}, 0
-    if files:
-        yield files
+def _describe(table: pd.DataFrame, name: str, settled: dict[str, Any]) -> DatasetRecord:
+    deep = table[table.depth != "uint8"]
+    flags = table.get(METADATA + "synthetic", pd.Series(dtype=str))
+    measured = {
+        "name": name,
+        "rows": len(table),
+        "classes": sorted(set(table.label.unique()) - {""}),
+        "channels": 3 if table.colour.any() else 1,
+        "depth": deep.depth.mode()[0] if len(deep) else "uint8",
+        "levels": _levels(deep) if len(deep) else None,
+        "synthetic": flags.str.lower().isin(["true", "yes", "1"]).any(),
+    }
+    return DatasetRecord.model_validate(measured | settled)
+
+
+def _levels(deep: pd.DataFrame) -> tuple[float, float]:
+    """Black and white, with room for later images that are darker or brighter."""
+    tops = deep.groupby("depth").brightest.max()
+    if len(tops) > 1 and tops.min() < _WELL_USED * tops.max():
+        names = " and ".join(deep.drop_duplicates("depth").origin)
+        raise UserError(
+            f"{names} are {' and '.join(tops.index)} on scales too far apart for one data set."
+        )
+    # Test images set nothing that a model depends on.
+    seen = deep[deep.split != "test"] if (deep.split != "test").any() else deep
+    darkest, brightest = seen.darkest.min(), seen.brightest.max()
+    white, span = images.full_scale(brightest, deep.depth.mode()[0]), brightest - darkest
+    if darkest >= 0 and span >= _WELL_USED * white:
+        return 0, white
+    return darkest - span / 2, brightest + span / 2

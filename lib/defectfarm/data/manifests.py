@@ -1,84 +1,152 @@
-"""Manifests: one row a defect, in a CSV or Parquet file."""
+"""Manifests: one row a defect, in a CSV, xlsx or Parquet file."""
 
 import csv
 import io
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from defectfarm.errors import LimitError, UserError
+from defectfarm.data.workbooks import DATE, read_sheets
+from defectfarm.errors import LimitError, UserError, suggestion
 
 TEXT_COLUMNS = ("image", "label", "wafer", "lot", "group", "split")
-NUMBER_COLUMNS = ("x", "y", "pixel_x", "pixel_y")
+NUMBER_COLUMNS = ("x", "y", "pixel_x", "pixel_y", "page")
 COLUMNS = TEXT_COLUMNS + NUMBER_COLUMNS
-MAX_BYTES = 2**30
+PROBLEM = "\0problem"
+"""The column that says what is wrong with a row. No header can have this name."""
+MAX_BYTES = 256 * 2**20
 _LINES_ABOVE_HEADER = 20
 
+Lines = Iterator[tuple[int, list[str]]]
+"""Rows of cells, each with its number in the file."""
 
-def read_manifest(path: Path) -> pd.DataFrame:
-    """Every cell as text, empty where it is blank, and indexed by its row in the file."""
+
+def read_manifest(path: Path, columns: Mapping[str, str]) -> pd.DataFrame:
+    """Every cell as text, empty where it is blank, and indexed by its row in the file.
+
+    `columns` gives the file's own header for any of `COLUMNS`.
+    """
     if path.stat().st_size > MAX_BYTES:
         raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Import it in parts.")
-    table = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_csv(path)
-    table = table.apply(lambda column: column.str.strip())
+    for name in columns.keys() - set(COLUMNS):
+        raise UserError(f"A manifest has no column {name!r}. {suggestion(name, COLUMNS)}")
+    if (suffix := path.suffix.lower()) in (".xls", ".ods", ".xlsb"):
+        raise UserError(f"{path} cannot be read. Save it as xlsx or 'CSV UTF-8'.")
+    read = {".parquet": _read_parquet, ".xlsx": _read_xlsx, ".xlsm": _read_xlsx}.get(
+        suffix, _read_csv
+    )
+    table = read(_Headers(path, columns)).apply(lambda column: column.str.strip())
     return table[(table != "").any(axis=1)]
 
 
-def _column_name(header: str) -> str:
-    """`Pixel X`, `pixel-x` and `PixelX` all mean `pixel_x`. Other headers stay as they are."""
-    squeezed = re.sub(r"[\s_-]+", "", header).lower()
-    return next((name for name in COLUMNS if name.replace("_", "") == squeezed), header.strip())
+def _squeezed(header: str) -> str:
+    """`Pixel X`, `pixel-x` and `PixelX` are all the same."""
+    return re.sub(r"[\s_-]+", "", header).casefold()
 
 
-def _named(path: Path, headers: list[str]) -> list[str]:
-    names = [_column_name(text) or f"column {place}" for place, text in enumerate(headers, 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{path} has more than one column named {repeated[0]!r}.")
-    if "image" not in names:
-        raise UserError(f"{path} has no column named 'image'.")
-    return names
+@dataclass(frozen=True)
+class _Headers:
+    path: Path
+    mapped: Mapping[str, str]
+
+    def are_in(self, cells: list[str]) -> bool:
+        return _squeezed(self.mapped.get("image", "image")) in map(_squeezed, cells)
+
+    def missing(self) -> UserError:
+        return UserError(
+            f"{self.path} has no column named {self.mapped.get('image', 'image')!r} in its first "
+            f"{_LINES_ABOVE_HEADER} rows. Name the column of image files as --column image=HEADER."
+        )
+
+    def names(self, cells: list[str]) -> list[str]:
+        if not self.are_in(cells):
+            raise self.missing()
+        # A column that only shares its name with a mapped one is metadata.
+        ours = {_squeezed(name): name + " (unmapped)" * (name in self.mapped) for name in COLUMNS}
+        ours |= {_squeezed(header): name for name, header in self.mapped.items()}
+        names = [
+            ours.get(_squeezed(text), text.strip()) or f"column {place}"
+            for place, text in enumerate(cells, 1)
+        ]
+        for name in self.mapped.keys() - set(names):
+            header = self.mapped[name]
+            raise UserError(
+                f"{self.path} has no column {header!r} for {name}. {suggestion(header, cells)}"
+            )
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise UserError(f"{self.path} has more than one column named {repeated[0]!r}.")
+        return names
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(headers: _Headers) -> pd.DataFrame:
     try:
-        stored = pq.read_table(path)
+        file = pq.ParquetFile(headers.path)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        cells = file.metadata.num_rows * file.metadata.num_columns
+        if max(cells, sum(group.total_byte_size for group in groups)) > MAX_BYTES:
+            raise LimitError(f"{headers.path} unpacks to over {MAX_BYTES // 2**20} MB.")
+        stored = file.read()
         # Arrow writes a whole number as 7 even in a column of floats, so wafer 7 stays "7".
         columns = [column.cast(pa.string()).fill_null("") for column in stored.columns]
     except pa.ArrowException as error:
-        raise UserError(f"{path} is not a Parquet file of plain columns: {error}") from error
-    table = pa.table(columns, _named(path, stored.column_names)).to_pandas()
+        raise UserError(
+            f"{headers.path} is not a Parquet file of plain columns: {error}"
+        ) from error
+    table = pa.table(columns, headers.names(stored.column_names)).to_pandas()
     return table.set_axis(range(1, len(table) + 1))
 
 
-def _read_csv(path: Path) -> pd.DataFrame:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
+def _read_xlsx(headers: _Headers) -> pd.DataFrame:
+    sheets = read_sheets(headers.path)
+    found = [
+        name
+        for name, rows in sheets.items()
+        if any(map(headers.are_in, rows[:_LINES_ABOVE_HEADER]))
+    ]
+    if len(found) > 1:
         raise UserError(
-            f"{path} is not UTF-8 text (byte {error.start}). Save it as 'CSV UTF-8'."
-        ) from error
-    rows = _rows(path, text, _delimiter(path, text))
-    names = _named(path, next(cells for _, cells in rows if _is_header(cells)))
-    body = {}
-    for line, cells in rows:
-        if not any(cell.strip() for cell in cells):
-            continue
-        if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
-            raise UserError(
-                f"{path}, row {line}: {len(cells)} cells under {len(names)} headers. "
-                "A cell that holds the separator must be in quotes."
+            f"{headers.path} lists images on the sheets {found}. Keep one in each file."
+        )
+    if not found:
+        raise headers.missing()
+    width = max(map(len, rows := sheets[found[0]]))
+    table = _table(headers, enumerate((row + [""] * (width - len(row)) for row in rows), 1))
+    for name in table.columns.drop(PROBLEM):
+        dates, table[name] = table[name].str.startswith(DATE), table[name].str.removeprefix(DATE)
+        if name in COLUMNS:
+            table.loc[dates, PROBLEM] = (
+                f"the spreadsheet made a date of the {name}: format it as text"
             )
-        body[line] = cells[: len(names)]
-    return pd.DataFrame(list(body.values()), list(body), names, dtype=str)
+    return table
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+def _read_csv(headers: _Headers) -> pd.DataFrame:
+    path, content = headers.path, headers.path.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))  # UTF-8, or what its mark says
+    except UnicodeDecodeError as error:
+        row = content.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path}, row {row}: the text is not UTF-8. Save it as 'CSV UTF-8'."
+        ) from error
+    for line in islice(io.StringIO(text[:100_000], newline=None), _LINES_ABOVE_HEADER):
+        splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
+        if fitting := [d for d, cells in splits.items() if headers.are_in(cells)]:
+            return _table(headers, _lines(path, text, fitting[0]))
+    raise headers.missing()
+
+
+def _lines(path: Path, text: str, delimiter: str) -> Lines:
+    file = io.StringIO(text, newline=None)
+    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             yield reader.line_num, cells
@@ -86,14 +154,20 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
         raise UserError(f"{path}, row {reader.line_num}: {error}.") from error
 
 
-def _is_header(cells: list[str]) -> bool:
-    return any(_column_name(cell) == "image" for cell in cells)
-
-
-def _delimiter(path: Path, text: str) -> str:
-    """The one under which an early line has a cell named `image`."""
-    for line in text[:100_000].splitlines()[:_LINES_ABOVE_HEADER]:
-        for delimiter in ",;\t|":
-            if _is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
-                return delimiter
-    raise UserError(f"{path} has no column named 'image' in its first {_LINES_ABOVE_HEADER} lines.")
+def _table(headers: _Headers, lines: Lines) -> pd.DataFrame:
+    header = next((cells for _, cells in lines if headers.are_in(cells)), [])
+    names, body = headers.names(header), {}
+    needed = max(place for place, text in enumerate(header, 1) if text.strip())
+    for line, cells in lines:
+        if not "".join(cells).strip() or cells == header:
+            continue
+        problem = ""
+        if len(cells) < needed or "".join(cells[len(names) :]).strip():
+            problem = (
+                f"{len(cells)} cells under {len(names)} headers; "
+                "a cell that holds the separator must be in quotes"
+            )
+        body[line] = [*cells[: len(names)], *[""] * (len(names) - len(cells)), problem]
+    table = pd.DataFrame(list(body.values()), list(body), [*names, PROBLEM], dtype=str)
+    unnamed = [name for name, text in zip(names, header, strict=True) if not text.strip()]
+    return table.drop(columns=[name for name in unnamed if (table[name] == "").all()])

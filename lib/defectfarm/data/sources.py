@@ -1,23 +1,26 @@
-"""A source is a manifest, a folder of images or one image. Each reads as the same table."""
+"""A source is a manifest, a KLARF file, a folder or one image. Each reads as the same table."""
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from defectfarm.data import images
-from defectfarm.data.manifests import COLUMNS, NUMBER_COLUMNS, read_manifest
+from defectfarm.data.klarf import is_klarf, read_klarf
+from defectfarm.data.klarf.listing import FIRST, list_defects
+from defectfarm.data.manifests import COLUMNS, NUMBER_COLUMNS, PROBLEM, read_manifest
 from defectfarm.data.preprocessing import Position
-from defectfarm.errors import LimitError, UserError
+from defectfarm.errors import UserError
 
 METADATA = "meta."
-"""The prefix under which a manifest's other columns are kept."""
+"""The prefix under which a source's other columns are kept."""
 
-_PROBLEMS_SHOWN = 20
+_ROWS_NAMED_ONE_BY_ONE = 20
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -28,89 +31,190 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 @dataclass
 class Source:
-    table: pd.DataFrame
-    """The manifest's columns, with `path` (the image file) and `origin` (for messages)."""
-    problems: list[str]
+    named: list[Path]
+    columns: Mapping[str, str]
+    klarf_image: str
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """`COLUMNS`, with `path` (the image file), `origin` (for messages), `problem`, and for a
+    defect of a KLARF file that file as `klarf` and its place there as `klarf_row`.
+    Such a defect need not have an image."""
+    notes: list[str] = field(default_factory=list)
+    klarfs: list[Path] = field(default_factory=list)
+    wafers: list[str] = field(default_factory=list)
+    """Those of KLARF files, with or without defects."""
+    class_codes: dict[str, int] = field(default_factory=dict)
 
     def refuse(self, rows: pd.Series, cause: str | pd.Series) -> None:
-        """Notes a problem for each row that the mask `rows` picks."""
-        self.problems += (self.table.origin + ": " + cause)[rows].tolist()
+        """Marks the rows that the mask picks. Each keeps its first problem."""
+        if rows.any():
+            self.table["problem"] = self.table.problem.mask(
+                rows & (self.table.problem == ""), cause
+            )
+
+    def with_images(self) -> pd.DataFrame:
+        """Most defects of a KLARF file were never photographed, which is no fault."""
+        return self.table[(self.table.image != "") | (self.table.problem != "")]
+
+    def files(self) -> list[Path | str]:
+        """All that is read."""
+        return [*self.named, *self.klarfs, *self.table.path.unique()]
+
+    def problems(self) -> list[str]:
+        """One for each bad row, but only one for a stack or frame that many rows lack."""
+        bad = self.table[self.table.problem != ""]
+        sharing = bad.groupby(["path", "problem"]).origin.transform("size")
+        crowd = (sharing > _ROWS_NAMED_ONE_BY_ONE) & (bad.path != "")
+        others = (" and " + (sharing - 1).astype(str) + " more rows").where(crowd, "")
+        lines = bad.origin + others + ": " + bad.problem
+        return list(lines[~(crowd & bad.duplicated(["path", "problem"]))])
 
 
-def read_sources(paths: Sequence[Path | str]) -> Source:
-    table = pd.concat([_read(Path(path).expanduser()) for path in paths], ignore_index=True)
-    source = Source(table.fillna(""), [])
-    source.refuse(source.table.image == "", "the image is blank")
+def read_sources(
+    paths: Sequence[Path | str],
+    columns: Mapping[str, str] | None = None,
+    image: str | int | None = None,
+) -> Source:
+    """`columns` gives a manifest's own header for any of ours. `image` picks among a KLARF
+    defect's images, by its place in the list, from 1, or by its label.
+    """
+    named = [Path(path).expanduser() for path in paths]
+    source = Source(named, columns or {}, FIRST if image is None else str(image))
+    if not paths:
+        raise UserError("Name a manifest, a KLARF file, a folder or an image.")
+    try:
+        tables = [_read(path, source) for path in source.named]
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    table = pd.concat(tables, ignore_index=True)
+    absent = {name: "" for name in (*COLUMNS, "problem", "klarf") if name not in table}
+    table = source.table = table.assign(**absent).fillna("").astype(str)
+    for name in ("label", "wafer", "lot", "group"):  # é is one name, however it was typed
+        spellings = {text: unicodedata.normalize("NFC", text) for text in table[name].unique()}
+        table[name] = table[name].map(spellings).astype(str)
+    source.refuse((table.image == "") & (table.klarf == ""), "the image is blank")
     for column in NUMBER_COLUMNS:
         _parse_numbers(source, column)
-    table = source.table
     for x, y in (("x", "y"), ("pixel_x", "pixel_y")):
         source.refuse(table[x].isna() != table[y].isna(), f"{x} and {y} must be given together")
+    is_page = (table.page % 1 == 0) & table.page.between(1, 2**31)
+    source.refuse(table.page.notna() & ~is_page, "the page is not a whole number from 1")
+    table["page"] = table.page.where(is_page, 0).astype(int)
     split = table.split.str.lower().map({**_SPLIT_NAMES, "": ""})
     source.refuse(split.isna(), "the split '" + table.split + "' is not train, validation or test")
-    table["split"] = split.fillna("")
+    table["split"] = split.fillna("").astype(str)
+    if without := len(table) - len(source.with_images()):
+        source.notes.append(f"{without} defects have no image, and are passed over")
     return source
 
 
 def refuse_problems(problems: list[str], consequence: str) -> None:
     if problems:
-        lines = problems[:_PROBLEMS_SHOWN]
-        if hidden := len(problems) - len(lines):
-            lines.append(f"and {hidden} more, which `defectfarm inspect` lists")
-        raise UserError("\n  ".join([consequence, *lines]))
+        raise UserError("\n  ".join([consequence, *problems]))
 
 
 def positions(table: pd.DataFrame) -> list[Position | None]:
     """Each defect's place in its frame, in whole pixels."""
     places = np.floor(table[["pixel_x", "pixel_y"]].to_numpy(float))
-    return [None if np.isnan(x + y) else (int(x), int(y)) for x, y in places.tolist()]
+    return [(int(x), int(y)) if x == x and y == y else None for x, y in places.tolist()]
 
 
-def read_image_file(path: str) -> bytes:
-    try:
-        if Path(path).stat().st_size > images.MAX_BYTES:
-            raise LimitError(f"the image is larger than {images.MAX_BYTES // 2**20} MB")
-        if not Path(path).is_file():
-            raise UserError(f"{path} is not a file")
-        return Path(path).read_bytes()
-    except (OSError, ValueError) as error:
-        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
-
-
-def _read(path: Path) -> pd.DataFrame:
+def _read(path: Path, source: Source) -> pd.DataFrame:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     if path.is_dir():
-        table, folder = _list_folder(path), path
-        origin = f"{path}/" + table.image
-    elif path.suffix.lower() in images.SUFFIXES:
-        table, folder = pd.DataFrame({"image": [path.name]}), path.parent
-        origin = str(path)
+        files = _walk(path)
+        others = (path / name for name in files if not _is_image(name))
+        if klarfs := [file for file in others if file.is_file() and is_klarf(file)]:
+            return pd.concat([_read_klarf(file, source) for file in klarfs])
+        table, folder = _by_folders([name for name in files if _is_image(name)]), path
+        table["origin"] = f"{path}/" + table.image
+    elif _is_image(path.name):
+        table, folder = pd.DataFrame({"image": [path.name], "origin": str(path)}), path.parent
+    elif not path.is_file():
+        raise UserError(f"{path} is not a file.")
+    elif is_klarf(path):
+        return _read_klarf(path, source)
     else:
-        table, folder = read_manifest(path), path.parent
+        table, folder = read_manifest(path, source.columns), path.parent
+        ours = {PROBLEM: "problem", **{name: name for name in COLUMNS}}
+        table = table.rename(columns=lambda name: ours.get(name, METADATA + name))
         table["image"] = table.image.str.replace("\\", "/")
-        origin = f"{path}, row " + table.index.astype(str)
+        table["origin"] = f"{path}, row " + table.index.astype(str)
     if table.empty:
         raise UserError(f"{path} holds no images.")
-    table = table.rename(columns=lambda name: name if name in COLUMNS else METADATA + name)
-    absent = {column: "" for column in COLUMNS if column not in table}
-    return table.assign(**absent, origin=origin, path=[str(folder / name) for name in table.image])
+    inside = f"{folder}/" + table.image.str.replace(r"^(\./)+", "", regex=True)
+    return table.assign(
+        path=inside.mask(table.image.str.startswith("/"), table.image).pipe(
+            _moved, table.image, folder
+        )
+    )
 
 
-def _list_folder(root: Path) -> pd.DataFrame:
-    """Reads `[split/][class/]image`. Folders inside a class folder belong to that class."""
-    rows = []
-    for parent, folders, files in os.walk(root, followlinks=True):
+def _moved(paths: pd.Series, names: pd.Series, folder: Path) -> pd.Series:
+    """A Windows path such as C:/lots/7/a.png is looked for by its longest end under `folder`."""
+    foreign = names[names.str.match("[A-Za-z]:/|//")]
+    for row, name in foreign.items():
+        parts = name.split("/")
+        ends = (folder.joinpath(*parts[start:]) for start in range(1, len(parts)))
+        paths[row] = str(next(filter(os.path.isfile, [name, *ends]), name))
+    return paths
+
+
+def _read_klarf(path: Path, source: Source) -> pd.DataFrame:
+    if any(path.samefile(other) for other in source.klarfs):
+        return pd.DataFrame()
+    klarf = read_klarf(path)
+    table = list_defects(klarf, path, source.klarf_image)
+    source.klarfs.append(path)
+    source.notes += [f"{path}: {note}" for note in klarf.notes]
+    source.wafers += ["/".join(filter(None, klarf.names(wafer))) for wafer in klarf.wafers]
+    for label, code in table[["label", "code"]].drop_duplicates().itertuples(index=False):
+        other = next((n for n, c in source.class_codes.items() if c == code and n != label), None)
+        if label and other:
+            source.notes.append(
+                f"{path}: class {code} is {label!r} here and {other!r} in another file"
+            )
+        source.class_codes |= {label: int(code)} if label else {}
+    origin = f"{path}, line " + table.pop("line").astype(str)
+    table = table.drop(columns="code").rename(
+        columns={name: METADATA + name for name in klarf.cells}
+    )
+    # As text, like a manifest's, so that one check serves both.
+    places = table[["x", "y"]].round(6).astype(str).fillna("")
+    return table.assign(
+        origin=origin, klarf=str(path), klarf_row=table.index.astype(str), x=places.x, y=places.y
+    )
+
+
+def _is_image(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in images.SUFFIXES
+
+
+def _walk(root: Path) -> list[str]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    names, visited = [], set()
+    for parent, folders, files in os.walk(root, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # a link that leads in a circle
+            folders.clear()
+            continue
+        visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        rows += [
-            (Path(parent) / name).relative_to(root).parts
-            for name in sorted(files)
-            if not name.startswith(".") and Path(name).suffix.lower() in images.SUFFIXES
-        ]
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
+        names += [prefix + name for name in sorted(files) if not name.startswith(".")]
+    for name in filter(re.compile("[\ud800-\udfff]").search, names):
+        raise UserError(f"{root} holds a file whose name is not UTF-8 text: {name!r}. Rename it.")
+    return names
+
+
+def _by_folders(names: list[str]) -> pd.DataFrame:
+    """Reads `[split/][class/]image`. Folders inside a class folder belong to that class."""
+    rows = [name.split("/") for name in names]
     has_splits = all(len(parts) > 1 and parts[0].lower() in _SPLIT_NAMES for parts in rows)
     return pd.DataFrame(
         {
-            "image": ["/".join(parts) for parts in rows],
+            "image": names,
             "split": [parts[0] if has_splits else "" for parts in rows],
             "label": [parts[has_splits] if len(parts) > 1 + has_splits else "" for parts in rows],
         },
@@ -120,11 +224,18 @@ def _list_folder(root: Path) -> pd.DataFrame:
 
 def _parse_numbers(source: Source, column: str) -> None:
     text = source.table[column]
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").astype(float)
+    plain = text.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+    is_number = plain.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
+    numbers = plain.where(is_number).astype("float64[pyarrow]").astype(float)
     cell = f"{column} is '" + text
     source.refuse((text != "") & ~np.isfinite(numbers), cell + "', which is not a number")
     doubtful = text.str.fullmatch(_THOUSANDS_OR_DECIMALS)
-    # One cell such as 0,5 shows that the column's commas are decimal.
-    if not (text.str.contains(",") & ~doubtful).any():
+    # One cell such as 0,5 shows that the column's commas are decimal, and its points are not.
+    if (text.str.contains(",") & ~doubtful).any():
+        doubtful = text.str.contains(".", regex=False) & plain.str.replace(".", ",").str.fullmatch(
+            _THOUSANDS_OR_DECIMALS
+        )
+        source.refuse(doubtful, cell + "' among decimal commas: write it without the point")
+    else:
         source.refuse(doubtful, cell + "': write it without the comma, or with a decimal point")
     source.table[column] = numbers.where(np.isfinite(numbers))

@@ -20,24 +20,18 @@ def blocks(table: pd.DataFrame, by_lot: bool = False) -> NDArray[np.int64]:
     ties = [wafer_keys(table), table.group, table.frame, *([table.lot] if by_lot else [])]
     rows = pd.Series(np.arange(len(table)), table.index)
     first = [rows.groupby(key).transform("first").where(key != "", rows) for key in ties]
-    edges = np.tile(rows, len(ties)), np.concatenate(first)
-    graph = coo_array((np.ones(len(edges[0])), edges), shape=(len(table), len(table)))
+    return joined(np.column_stack([np.tile(rows, len(ties)), np.concatenate(first)]), len(table))
+
+
+def joined(pairs: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """A number for each of `count` things, shared by those that a chain of pairs links."""
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1], np.int64)
-
-
-def divided_blocks(table: pd.DataFrame) -> list[str]:
-    """A problem for each block that the source's own splits cut through."""
-    given = table[table.split != ""].drop_duplicates(["block", "split"])
-    return [
-        f"{rows.origin.iloc[0]} is in {rows.split.iloc[0]} and {rows.origin.iloc[1]} in "
-        f"{rows.split.iloc[1]}, but a wafer, group or image ties them together"
-        for _, rows in given[given.block.duplicated(keep=False)].groupby("block")
-    ]
 
 
 def assign_splits(table: pd.DataFrame, seed: int = 0) -> pd.Series:
     """Keeps the splits that are given and deals out the other blocks, rare classes first."""
-    names = list(SHARES)
+    names, shares = list(SHARES), np.array(list(SHARES.values()))
     split = np.full(table.block.max() + 1, -1)
     given = table[table.split != ""]
     split[given.block] = given.split.map(names.index).astype(int)
@@ -45,9 +39,12 @@ def assign_splits(table: pd.DataFrame, seed: int = 0) -> pd.Series:
     if len(labelled):
         counts = np.zeros((len(split), labelled.label.nunique()))
         np.add.at(counts, (labelled.block, pd.factorize(labelled.label, sort=True)[0]), 1)
-        deal(counts, split, np.array(list(SHARES.values())), seed)
-    # Blocks without labels can score nothing, so they join the pool to learn from.
-    return pd.Series(np.array(names)[split.clip(0)[table.block]], table.index, dtype=str)
+        deal(counts, split, shares, seed)
+    # Blocks without labels are dealt too, since labels may come later.
+    if len(waiting := table.block[~table.block.isin(labelled.block)]):
+        deal(np.bincount(waiting, minlength=len(split))[:, None] * 1.0, split, shares, seed)
+    dealt = pd.Series(np.array(names)[split[table.block]], table.index, dtype=str)
+    return table.split.where(table.split != "", dealt)
 
 
 def deal(
@@ -60,7 +57,10 @@ def deal(
     portions = counts / counts.sum(0)
     lacking = np.stack([share - portions[part == i].sum(0) for i, share in enumerate(shares)])
     order = np.random.default_rng(seed).permutation(np.flatnonzero((part < 0) & counts.any(1)))
-    for block in order[np.argsort(-portions[order].max(1), kind="stable")]:
-        # Relative to its share, so that each part gets some of a rare class; ties go to the first.
-        part[block] = np.argmax((lacking / shares[:, None] @ portions[block]).round(12))
-        lacking[part[block]] -= portions[block]
+    order = order[np.argsort(-portions[order].max(1), kind="stable")]
+    # Relative to its share, so that each part gets some of a rare class; ties go to the first.
+    lacking /= shares[:, None]
+    for block in order.tolist():
+        portion = portions[block]
+        part[block] = taker = np.rint(lacking.dot(portion) * 1e12).argmax()
+        lacking[taker] -= portion / shares[taker]

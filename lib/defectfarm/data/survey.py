@@ -1,44 +1,42 @@
-"""Opens every image of a source and finds what is wrong, before anything is stored."""
+"""Opens every image of a source, finds what is wrong, and works out the data set that it gives."""
 
-import hashlib
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from defectfarm.data import images, splits
-from defectfarm.data.preprocessing import check_inside
-from defectfarm.data.sources import Source, positions, read_image_file, read_sources
-from defectfarm.errors import UserError
-
-
-class _FrameFacts(NamedTuple):
-    frame: str = ""
-    width: int = 0
-    height: int = 0
-    colour: bool = False
-    depth: str = "uint8"
-    darkest: float = np.nan
-    brightest: float = np.nan
-    error: str = ""
+from defectfarm.data import audit, splits
+from defectfarm.data.datasets import Dataset
+from defectfarm.data.duplicates import near_duplicates
+from defectfarm.data.scanning import FrameFacts, content_hash, scan
+from defectfarm.data.sources import Source, positions
+from defectfarm.workspace.storage import Location
 
 
 @dataclass
 class Survey:
+    source: Source
     table: pd.DataFrame
-    """One row a defect, with its id, its split and the facts of its frame."""
-    problems: list[str]
-    """What stops an import."""
-    notes: list[str]
-    """What does not."""
+    """The stored defects and then the new usable ones, each with its id, split and frame."""
+    added: int
+    relabelled: int
 
     def summary(self) -> dict[str, Any]:
-        return {**tally(self.table), "problems": self.problems, "notes": self.notes}
+        """`problems` stop an import, and `notes` do not."""
+        return {**tally(self.table), "problems": self.source.problems(), "notes": self.source.notes}
+
+    def of_all_rows(self) -> dict[str, Any]:
+        """Also counts the rows that cannot be imported, such as KLARF defects without images."""
+        rows = self.source.table
+        listed = tally(pd.concat([self.table, rows[(rows.frame == "") | (rows.problem != "")]]))
+        wafers = dict.fromkeys(self.source.wafers, 0) | listed["wafers"]
+        usable = {
+            "wafers": wafers,
+            "splits": tally(self.table)["splits"],
+            "usable": len(self.table),
+        }
+        return self.summary() | listed | usable
 
 
 def tally(table: pd.DataFrame) -> dict[str, Any]:
@@ -54,76 +52,111 @@ def tally(table: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def content_hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:24]
-
-
-def survey(paths: Sequence[Path | str], split_by_lot: bool = False) -> Survey:
-    source = read_sources(paths)
-    files = source.table.path.unique()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        facts = pd.DataFrame(list(pool.map(_frame_facts, files)), files)
-    table = source.table = source.table.join(facts, on="path")
-    source.refuse((table.error != "") & (table.image != ""), table.error)
+def survey(
+    source: Source,
+    split_by_lot: bool = False,
+    shards: Location | None = None,
+    onto: Dataset | None = None,
+    relabel: bool = False,
+) -> Survey:
+    """With `shards`, the images are packed there. `onto` is the data set that is added to."""
+    _measure_frames(source, shards)
     _identify(source)
-    _refuse_second_labels(source)
-    table["block"] = splits.blocks(table, split_by_lot)
-    source.problems += splits.divided_blocks(table)
-
-    # Of a defect's repeats, a labelled one stays. The blocks already know all of their wafers.
-    by_label = table.sort_values("label", key=lambda label: label == "", kind="stable")
-    repeats = (by_label.duplicated("id") & (by_label.frame != "")).sort_index()
-    table["split"] = splits.assign_splits(table)
-    table = table[~repeats].reset_index(drop=True)
-    notes = (
-        [f"{repeats.sum()} rows repeat an earlier defect and count once"] if any(repeats) else []
+    audit.refuse_second_labels(source)
+    audit.refuse_second_spellings(source, onto.record.classes if onto else [])
+    stored = source.table[:0] if onto is None else _stored_rows(onto)
+    if not relabel:
+        _refuse_new_labels(source, stored)
+    table = _usable_after(stored, source, split_by_lot)
+    if len(divided := audit.divided_blocks(table)):
+        causes = divided.reindex(source.table.index).astype(str)
+        # New rows can also tie two stored splits together.
+        bridges = table.index[table.block.isin(table.block[divided.index[divided.index < 0]])]
+        source.refuse(causes.notna(), causes)
+        source.refuse(
+            causes.index.to_series().isin(bridges),
+            "it ties together defects that are stored in different splits",
+        )
+        table = _usable_after(stored, source, split_by_lot)
+    # A repeat gives its label and its ties, and then counts once.
+    labels = table[table.label != ""].drop_duplicates("id", keep="last").set_index("id").label
+    table["label"] = table.id.map(labels).astype(str).fillna("")
+    table["split"] = (
+        table.split.where(table.split != "").groupby(table.block).transform("first").fillna("")
     )
-    return Survey(table, source.problems, notes + _thin_splits(table))
+    _note_repeats(source, table[len(stored) :])
+    table = table.drop_duplicates("id").reset_index(drop=True)
+    if len(table):
+        _split(source, table)
+    relabelled = int((table.label[: len(stored)].to_numpy() != stored.label.to_numpy()).sum())
+    return Survey(source, table, len(table) - len(stored), relabelled)
 
 
-def _frame_facts(path: str) -> _FrameFacts:
-    try:
-        content = read_image_file(path)
-        frame = images.decode(content)
-    except UserError as error:
-        return _FrameFacts(error=str(error))
-    height, width = frame.shape[:2]
-    facts = _FrameFacts(content_hash(content), width, height, images.is_colour(frame))
-    if frame.dtype == np.uint8:
-        return facts
-    darkest, brightest = float(frame.min()), float(frame.max())
-    return facts._replace(depth=frame.dtype.name, darkest=darkest, brightest=brightest)
+def _measure_frames(source: Source, shards: Location | None) -> None:
+    table = source.table
+    wanted = table.loc[table.image != "", ["path", "page"]].drop_duplicates()
+    wanted = wanted.sort_values(["path", "page"]) if wanted.page.any() else wanted
+    found = [
+        *scan(list(zip(wanted.path.tolist(), wanted.page.tolist(), strict=True)), shards),
+        FrameFacts(),
+    ]
+    keys = pd.MultiIndex.from_frame(table[["path", "page"]])
+    facts = pd.DataFrame(found).iloc[pd.MultiIndex.from_frame(wanted).get_indexer(keys)]
+    table = source.table = table.join(facts.reset_index(drop=True))
+    table["page"] *= table.is_page
+    source.refuse(table.error != "", table.error)
 
 
 def _identify(source: Source) -> None:
     """A defect's id comes from its image's content, page and place in the frame."""
-    table, ids = source.table, []
-    facts = table[["frame", "width", "height", "origin"]].itertuples(index=False)
-    for (frame, width, height, origin), position in zip(facts, positions(table), strict=True):
-        ids.append(content_hash(f"{frame} 0 {position}".encode()))
-        try:
-            if frame and position:
-                check_inside(width, height, position)
-        except UserError as error:
-            source.problems.append(f"{origin}: {error}")
-    table["id"] = ids
-
-
-def _refuse_second_labels(source: Source) -> None:
     table = source.table
-    labelled = table[(table.label != "") & (table.frame != "")]
-    first = labelled.groupby("id")[["label", "origin"]].transform("first").reindex(table.index)
+    keys = zip(table.frame.tolist(), table.page.tolist(), positions(table), strict=True)
+    table["id"] = pd.Series(
+        [content_hash(f"{frame} {page} {place}".encode()) for frame, page, place in keys], dtype=str
+    )
+    x, y = table.pixel_x, table.pixel_y
+    outside = (table.frame != "") & ((x < 0) | (y < 0) | (x >= table.width) | (y >= table.height))
+    rows = table[outside]
+    sizes = rows.width.astype(str) + " × " + rows.height.astype(str)
+    source.refuse(outside, "the position is outside the " + sizes + " px frame")
+
+
+def _stored_rows(dataset: Dataset) -> pd.DataFrame:
+    """Numbered below zero, apart from the source's."""
+    table = dataset.table.join(dataset.frame_facts(), on="frame")
+    return table.assign(origin="the stored " + table.image).set_axis(np.arange(-len(table), 0))
+
+
+def _refuse_new_labels(source: Source, stored: pd.DataFrame) -> None:
+    table = source.table
+    before = table.id.map(stored.set_index("id").label).astype(str).fillna("")
     source.refuse(
-        first.label.notna() & (first.label != table.label),
-        "labelled '" + table.label + "', but the same defect is '" + first.label + "' in "
-        + first.origin,
-    )  # fmt: skip
+        (before != "") & (table.label != "") & (before != table.label),
+        "labelled '" + table.label + "', but stored as '" + before + "'; --relabel corrects it",
+    )
 
 
-def _thin_splits(table: pd.DataFrame) -> list[str]:
-    labelled = table[table.label != ""]
-    return [
-        f"the class {label!r} has no image in {' or '.join(absent)}"
-        for label, rows in labelled.groupby("label")
-        if (absent := [name for name in splits.SHARES if name not in set(rows.split)])
-    ]
+def _usable_after(stored: pd.DataFrame, source: Source, split_by_lot: bool) -> pd.DataFrame:
+    rows = source.table
+    table = pd.concat([stored, rows[(rows.problem == "") & (rows.frame != "")]])
+    return table.assign(block=splits.blocks(table, split_by_lot))
+
+
+def _note_repeats(source: Source, rows: pd.DataFrame) -> None:
+    if len(repeats := rows[rows.duplicated("id")]):
+        first = repeats.id.map(rows.drop_duplicates("id").set_index("id").origin)
+        source.notes.append(
+            f"{len(repeats)} rows are duplicates, and count once: "
+            + audit.examples(repeats.origin + " of " + first)
+        )
+
+
+def _split(source: Source, table: pd.DataFrame) -> None:
+    """Near duplicates stay together too, unless splits that are given part them."""
+    frames = table.drop_duplicates("frame")
+    pairs = frames.index.to_numpy()[near_duplicates(frames.thumbnail)]
+    blocks = table.block.to_numpy()
+    table["block"] = splits.joined(blocks[pairs], blocks.max() + 1)[blocks]
+    table["split"] = splits.assign_splits(table)
+    table["block"] = table.groupby(["block", "split"]).ngroup()
+    source.notes += audit.duplicate_notes(table, pairs) + audit.thin_splits(table)

@@ -12,10 +12,10 @@ from pydantic import AfterValidator
 from defectfarm.data import images
 from defectfarm.data.datasets import Dataset, Lineage, Rows
 from defectfarm.data.generated import write_samples
-from defectfarm.data.importing import store
+from defectfarm.data.importing import Terms, store
 from defectfarm.data.lineage import labels_by_id
 from defectfarm.data.preprocessing import Preprocessing
-from defectfarm.data.survey import survey
+from defectfarm.data.sources import read_sources
 from defectfarm.errors import UserError, suggestion
 from defectfarm.experiments.job import Outcome, Unit
 from defectfarm.experiments.rare import GENERATOR, RareDefectJob, sample_strips
@@ -165,6 +165,6 @@ class SynthesizeJob(RareDefectJob):
             for row in made.itertuples()
         )
         with tempfile.TemporaryDirectory() as folder:
-            found = survey([write_samples(samples, Path(folder))])
-            name = self._name(self.save_as or run.id, seed)
-            return store(found, name, dataset.record.unit, inherited | {"lineage": lineage})
+            source = read_sources([write_samples(samples, Path(folder))])
+            name, terms = self._name(self.save_as or run.id, seed), Terms(dataset.record.unit)
+            return store(source, name, terms, inherited | {"lineage": lineage})[0]

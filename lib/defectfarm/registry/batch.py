@@ -1,48 +1,96 @@
 """Runs a predictor over a source of images, or over a stored data set to score it."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from defectfarm.data import images
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.data.frames import read_frame
 from defectfarm.data.preprocessing import Position
-from defectfarm.data.sources import Source, positions, read_image_file
+from defectfarm.data.sources import Source, positions
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import scores
-from defectfarm.registry.predictor import Crop, Predictor, named
+from defectfarm.registry.predictor import Answers, Crop, Predictor, named
 
+ROWS_WORTH_RAY = 20_000
 _ROWS_AT_ONCE = 1024
 
 
-def predict_source(predictor: Predictor, source: Source) -> Iterator[dict[str, Any]]:
-    """One answer a row, in order. A row that cannot be read gets an `error` and no label."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for start in range(0, len(source.table), _ROWS_AT_ONCE):
-            table = source.table.iloc[start : start + _ROWS_AT_ONCE]
-            places, files = positions(table), table.groupby("path").indices
-            wanted = [[places[row] for row in rows] for rows in files.values()]
-            results = pool.map(_crops, [predictor] * len(files), files, wanted)
-            crops: dict[int, Crop | UserError] = {}
-            for rows, found in zip(files.values(), results, strict=True):
-                crops |= zip(rows, found, strict=True)
-            ordered = [crops[row] for row in range(len(table))]
-            answers = predictor.answers(ordered)
-            for name, place, answer in zip(table.image, places, answers, strict=True):
-                yield named(name, place, answer)
+Answered = tuple[pd.DataFrame, Answers]
+"""Some of a source's rows, with an answer for each."""
 
 
-def _crops(
-    predictor: Predictor, path: str, places: list[Position | None]
-) -> list[Crop | UserError]:
-    try:
-        frame = images.decode(read_image_file(path))
-    except UserError as error:
-        return [error] * len(places)
-    return predictor.crops(frame, places)
+def rows_to_answer(source: Source, position: Position | None) -> pd.DataFrame:
+    table = source.with_images()
+    if table.empty:
+        raise UserError("Nothing was predicted: no defect has an image.")
+    if position is None:
+        return table
+    return table.fillna({"pixel_x": position[0], "pixel_y": position[1]})
+
+
+def tallied(
+    parts: Iterable[Answered], write: Callable[[pd.DataFrame, Answers], None], listed: bool
+) -> dict[str, Any]:
+    """Passes each part on as it comes, and counts the answers."""
+    kept, problems, marked, classes = [], [], 0, Counter[str]()
+    for rows, answers in parts:
+        write(rows, answers)
+        kept += answers if listed else []
+        problems += [
+            f"{o}: {a['error']}" for o, a in zip(rows.origin, answers, strict=True) if "error" in a
+        ]
+        marked += sum(answer["review"] for answer in answers)
+        classes.update(answer["label"] for answer in answers if answer["label"] is not None)
+    counts = {"rows": classes.total() + len(problems), "classes": dict(sorted(classes.items()))}
+    return (
+        counts
+        | {"review": marked, "problems": problems}
+        | ({"predictions": kept} if listed else {})
+    )
+
+
+def in_parts(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    return (table[start:][:_ROWS_AT_ONCE] for start in range(0, len(table), _ROWS_AT_ONCE))
+
+
+def answer_here(predictor: Predictor, table: pd.DataFrame) -> Iterator[Answered]:
+    return ((rows, answer_rows(predictor, rows)) for rows in in_parts(table))
+
+
+def answer_rows(predictor: Predictor, rows: pd.DataFrame, threads: int | None = None) -> Answers:
+    """A row that cannot be read gets an `error` and no label."""
+    places, by_frame = positions(rows), rows.groupby(["path", "page"]).indices
+    crops: list[Crop | UserError] = [UserError(problem) for problem in rows.problem]
+
+    def cut(frames: Iterable[tuple[tuple[str, int], Rows]]) -> None:
+        for (path, page), numbers in frames:
+            if usable := [number for number in numbers if not str(crops[number])]:
+                try:
+                    found = predictor.crops(
+                        read_frame(path, page).frame, [places[n] for n in usable]
+                    )
+                except UserError as error:
+                    found = [error] * len(usable)
+                for number, crop in zip(usable, found, strict=True):
+                    crops[number] = crop
+
+    # A new thread would have to walk a stack from its first page.
+    if threads == 1 or rows.page.any():
+        cut(by_frame.items())
+    else:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(cut, ([frame] for frame in by_frame.items())))
+    asked = zip(rows.image, rows.page, places, predictor.answers(crops), strict=True)
+    return [
+        named(name, place, {"page": page} | answer if page else answer)
+        for name, page, place, answer in asked
+    ]
 
 
 def evaluate(predictor: Predictor, dataset: Dataset, split: str) -> dict[str, Any]:

@@ -56,6 +56,9 @@ class BundleRecord(ModelCard):
     """How far a crop may be from the training data, in each view, before it is marked."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
+    klarf_image: str | None = None
+    class_codes: dict[str, int] = {}
+    """These two come from its data set."""
     checksums: dict[str, str] = {}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from defectfarm.data import images
-from defectfarm.data.survey import content_hash
+from defectfarm.data.scanning import content_hash
 from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.storage import Location, check_is_empty, checked_name, home, unique_stamp
 

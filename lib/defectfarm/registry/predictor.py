@@ -21,6 +21,8 @@ FAMILIAR = "familiar.safetensors"
 _BATCH = 4  # larger ones fall out of a CPU's cache
 _CUDA = "CUDAExecutionProvider"
 
+Answers = list[dict[str, Any]]
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -109,7 +111,7 @@ class Predictor:
         except UserError as error:
             return error
 
-    def answers(self, crops: Sequence[Crop | UserError]) -> list[dict[str, Any]]:
+    def answers(self, crops: Sequence[Crop | UserError]) -> Answers:
         """What could not be cropped fails alone, with no label and marked for review."""
         usable = [crop for crop in crops if not isinstance(crop, UserError)]
         predictions = iter(

@@ -70,6 +70,7 @@ def promote(
     )
     candidate = BundleRecord(
         **model.card.model_dump(exclude={"created", "format"}),
+        **dataset.record.model_dump(include={"klarf_image", "class_codes"}),
         name=name,
         version=unique_stamp(),
         origin=origin,

@@ -47,7 +47,9 @@ def drawing(
         figure = Figure((10, height * rows), layout="constrained")
         result = Drawing(list(figure.subplots(rows, columns, squeeze=False).flat))
         yield result
-        figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(
+            file := io.BytesIO(), format="svg", dpi=160, metadata={"Date": None, "Creator": None}
+        )
     result.picture = Picture.of(file.getvalue(), "svg+xml", caption)
 
 

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
-from defectfarm.registry.predictor import Crop, Predictor, named
+from defectfarm.registry.predictor import Answers, Crop, Predictor, named
 from defectfarm.serving.library import Library
 from defectfarm.serving.metrics import Metrics
 from defectfarm.serving.settings import MAX_PIXELS, check_count
@@ -26,8 +25,6 @@ _BYTES_A_LOG_ROW = 200
 _SMALL_BYTES = 2**17
 _SMALL_PIXELS = 2**18
 _QUICK_SECONDS = 0.02
-
-Answers = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.predictor import Answers
 from defectfarm.serving import openapi
 from defectfarm.serving.bodies import read_body
-from defectfarm.serving.service import Answers, Service, Upload, with_places
+from defectfarm.serving.service import Service, Upload, with_places
 from defectfarm.serving.settings import check_count
 from defectfarm.serving.tensors import (
     HEADER_LENGTH,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from numpy.typing import DTypeLike, NDArray
 from platformdirs import user_cache_path
 
@@ -22,18 +22,26 @@ def cached_array(
     key: str, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[NDArray[Any]], None]
 ) -> NDArray[Any]:
     """The array named by `key`. The first process to ask fills it while the others wait."""
-    folder = Path(os.environ.get("DEFECTFARM_CACHE") or user_cache_path("defectfarm")).expanduser()
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    name = hashlib.sha256(f"{__version__} {key}".encode()).hexdigest()[:24]
-    path = folder / f"{name}.npy"
-    with FileLock(path.with_suffix(".lock")):
+    path = _file(key, ".npy")
+    with node_lock(key):
         if not path.exists():
-            _evict_oldest(folder)
+            _evict_oldest(path.parent)
             _write(path, shape, dtype, fill)
         path.touch()
         # Copy-on-write, so that torch can wrap it and a stray write cannot reach the file.
         array: NDArray[Any] = np.load(path, mmap_mode="c")
     return array
+
+
+def node_lock(key: str) -> BaseFileLock:
+    """Among the processes of one machine. The workspace itself has no locks."""
+    return FileLock(_file(key, ".lock"))
+
+
+def _file(key: str, suffix: str) -> Path:
+    folder = Path(os.environ.get("DEFECTFARM_CACHE") or user_cache_path("defectfarm")).expanduser()
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    return folder / (hashlib.sha256(f"{__version__} {key}".encode()).hexdigest()[:24] + suffix)
 
 
 def _write(

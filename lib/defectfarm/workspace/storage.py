@@ -116,6 +116,13 @@ class Location:
             elif self.exists():
                 self.filesystem.delete_file(self.path)
 
+    def delete_if_empty(self) -> None:
+        """Only folders, so a file that another process writes meanwhile is safe. S3 has none."""
+        if isinstance(self.filesystem, fs.LocalFileSystem):
+            for folder, _, _ in os.walk(self.path, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()
+
     @contextmanager
     def _naming_failure(self, verb: str) -> Iterator[None]:
         try:

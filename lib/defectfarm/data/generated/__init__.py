@@ -13,7 +13,7 @@ from defectfarm.data.datasets import Dataset
 from defectfarm.data.generated.epoxy import drops
 from defectfarm.data.generated.wafers import wafers
 from defectfarm.data.importing import store
-from defectfarm.data.survey import survey
+from defectfarm.data.sources import read_sources
 from defectfarm.errors import UserError, suggestion
 from defectfarm.workspace.storage import check_is_empty
 
@@ -49,5 +49,5 @@ def write_samples(samples: Samples, folder: Path) -> Path:
 def open_or_generate(name: str) -> Dataset:
     if name in GENERATORS and not Dataset.exists(name):
         with tempfile.TemporaryDirectory() as folder:
-            store(survey([generate(name, Path(folder))]), name)
+            store(read_sources([generate(name, Path(folder))]), name)
     return Dataset.open(name)

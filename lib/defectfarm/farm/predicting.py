@@ -1,0 +1,53 @@
+"""Spreads the predictions of a large source over the cluster's free CPUs."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import ray
+
+from defectfarm.farm.startup import ray_session
+from defectfarm.registry.batch import Answered, answer_rows, in_parts
+from defectfarm.registry.bundles import Bundle, BundleRecord
+from defectfarm.registry.predictor import Answers, Predictor
+from defectfarm.workspace.storage import Location
+
+_NEEDED = ["image", "path", "page", "pixel_x", "pixel_y", "problem"]
+
+
+def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
+    """In order, with few parts under way at once. What no worker can do is done here."""
+
+    def finished(rows: pd.DataFrame, task: Any) -> Answered:
+        answers = task and ray.get(task)
+        return rows, answers or answer_rows(_predictor(bundle.folder, 0), rows)
+
+    with ray_session():
+        cpus, remote = int(ray.available_resources().get("CPU", 0)), ray.remote(_answer)
+        under_way: deque[tuple[pd.DataFrame, Any]] = deque()
+        for rows in in_parts(table):
+            # A slice would carry the whole table's text with it.
+            needed = rows[_NEEDED].to_dict("list")
+            under_way.append((rows, cpus and remote.remote(bundle.folder, os.getcwd(), needed)))  # noqa: PTH109
+            if len(under_way) > 2 * cpus:
+                yield finished(*under_way.popleft())
+        while under_way:
+            yield finished(*under_way.popleft())
+
+
+def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Answers | None:
+    """None from a node that cannot see the model or the images."""
+    rows = pd.DataFrame(columns)
+    rows["path"] = [str(Path(folder, path)) for path in rows.path]
+    if not bundle.exists() or not any(map(os.path.isfile, rows.path)):
+        return None
+    return answer_rows(_predictor(bundle, 1), rows, threads=1)
+
+
+@lru_cache(1)
+def _predictor(folder: Location, threads: int) -> Predictor:
+    return Predictor.open(Bundle(folder, BundleRecord.load(folder / "bundle.json")), threads)

@@ -1,0 +1,99 @@
+"""Where `predict` writes its answers: a table, or copies of the KLARF files that were read."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+
+import pandas as pd
+
+from defectfarm.data import images
+from defectfarm.data.exports import TABLES, check_is_no_input, drafted, table_writer
+from defectfarm.data.klarf import read_klarf
+from defectfarm.data.klarf.writing import class_codes
+from defectfarm.data.sources import METADATA, Source
+from defectfarm.errors import UserError
+from defectfarm.registry.bundles import BundleRecord
+from defectfarm.registry.predictor import Answers
+
+Write = Callable[[pd.DataFrame, Answers], None]
+"""Takes some of the source's rows and their answers."""
+
+_ANSWER = {
+    "label": "str",
+    "confidence": float,
+    "review": bool,
+    "unfamiliar": "boolean",
+    "error": "str",
+}
+_PEAK = {"defect_x": "Int64", "defect_y": "Int64"}
+
+
+def output(
+    out: Path | None, source: Source, model: BundleRecord, codes: Mapping[str, int]
+) -> AbstractContextManager[Write]:
+    if out is None:
+        return nullcontext(lambda rows, answers: None)
+    if out.suffix.lower() in TABLES:
+        check_is_no_input(out, source.files())
+        return _table(out, source, model)
+    if (
+        not source.klarfs
+        or (source.table.klarf == "").any()
+        or out.suffix.lower() in images.SUFFIXES | {".xlsx"}
+    ):
+        raise UserError(
+            f"{out} must end in .csv or .parquet. Only KLARF sources can be written as KLARF."
+        )
+    return _klarf_copies(out, source, model, codes)
+
+
+@contextmanager
+def _table(out: Path, source: Source, model: BundleRecord) -> Iterator[Write]:
+    whole = source.table
+    is_used = {name: (whole[name] != "").any() for name in ("klarf", "lot", "wafer")}
+    is_used |= {name: whole[name].notna().any() for name in ("x", "y", "pixel_x", "pixel_y")}
+    is_used |= {"page": whole.page.any(), METADATA + "DEFECTID": bool(source.klarfs)}
+    asked = ["image", *(name for name, used in is_used.items() if used)]
+    kinds = _ANSWER | (_PEAK if model.catch_all else {})
+
+    def write(rows: pd.DataFrame, answers: Answers) -> None:
+        found = pd.DataFrame(answers, rows.index, list(kinds)).astype(kinds)
+        shares = pd.DataFrame(
+            [a.get("probabilities", {}) for a in answers], rows.index, model.classes, float
+        )
+        shown = rows[asked].rename(columns={METADATA + "DEFECTID": "defect_id"})
+        write_part(pd.concat([shown, found, shares.add_prefix("probability.")], axis=1))
+
+    with table_writer(out) as write_part:
+        yield write
+
+
+@contextmanager
+def _klarf_copies(
+    out: Path, source: Source, model: BundleRecord, given: Mapping[str, int]
+) -> Iterator[Write]:
+    """With several files, `out` is a folder."""
+    into_folder = len(source.klarfs) > 1 or out.is_dir()
+    targets = {path: out / path.name if into_folder else out for path in source.klarfs}
+    if len(set(targets.values())) < len(targets):
+        raise UserError(f"Two KLARF files have the same name, so {out} cannot hold both copies.")
+    inputs, codes = source.files(), {}
+    for path, target in targets.items():  # before any time is spent
+        check_is_no_input(target, inputs)
+        codes[path] = class_codes(read_klarf(path), model.known_classes, model.class_codes, given)
+    written = {path: path.stat().st_mtime_ns for path in targets}
+    labels: defaultdict[str, dict[int, str]] = defaultdict(dict)
+
+    def write(rows: pd.DataFrame, answers: Answers) -> None:
+        for path, row, answer in zip(rows.klarf, rows.klarf_row, answers, strict=True):
+            if not answer["review"]:
+                labels[path][int(row)] = answer["label"]
+
+    yield write
+    for path, target in targets.items():
+        if path.stat().st_mtime_ns != written[path]:
+            raise UserError(f"{path} changed while it was being classified.")
+        classes = {row: codes[path][label] for row, label in labels[str(path)].items()}
+        with drafted(target) as draft:
+            draft.write_bytes(read_klarf(path).with_classes(classes))

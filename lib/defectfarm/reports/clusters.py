@@ -1,0 +1,56 @@
+"""A source's wafer maps, with the clusters that DBSCAN finds."""
+
+import numpy as np
+import pandas as pd
+
+from defectfarm.active.spatial import Filter, WaferMap
+from defectfarm.data.splits import wafer_keys
+from defectfarm.errors import UserError
+from defectfarm.reports.page import Picture, Report, Section, Table
+from defectfarm.reports.plots import panels
+
+_WAFERS_DRAWN = 60
+_CHANCE_NEIGHBOURS = 0.5
+
+
+def clusters_report(table: pd.DataFrame, eps: float | None) -> Report:
+    """Without `eps`, each wafer gets the radius that holds half a defect by chance."""
+    placed = table[(table.wafer != "") & table.x.notna()]
+    if placed.empty:
+        raise UserError("There are no wafer maps: no defect has both a wafer and a position.")
+    if eps is not None and not eps > 0:
+        raise UserError("The radius of a cluster must be above 0.")
+    wafers = sorted(placed.groupby(wafer_keys(placed)), key=lambda wafer: -len(wafer[1]))
+    area = float(np.ptp(placed.x) * np.ptp(placed.y)) * np.pi / 4 or 1
+    lines, drawn = [], []
+    for name, rows in wafers[:_WAFERS_DRAWN]:
+        radius = eps or np.sqrt(_CHANCE_NEIGHBOURS * area / np.pi / len(rows))
+        clusters = WaferMap.of(rows).clusters(np.arange(len(rows)), Filter(eps=radius))
+        share = (clusters >= 0).mean()
+        lines.append(
+            [name, f"{len(rows):,}", f"{radius:.3g}", f"{clusters.max() + 1}", f"{share:.0%}"]
+        )
+        drawn.append((name, rows, clusters))
+    blocks: list[str | Table | Picture] = [
+        Table(["Wafer", "Defects", "Radius", "Clusters", "In a cluster"], lines)
+    ]
+    with panels("Clusters are coloured, and lone defects are grey.", len(drawn)) as figure:
+        for axes, (name, rows, clusters) in zip(figure.axes, drawn, strict=True):
+            lone = clusters < 0
+            axes.scatter(rows.x[lone], rows.y[lone], 3, "#b4bbc6", lw=0, rasterized=True)
+            axes.scatter(
+                rows.x[~lone],
+                rows.y[~lone],
+                6,
+                c=clusters[~lone] % 7,
+                cmap="tab10",
+                vmin=0,
+                vmax=9,
+                lw=0,
+                rasterized=True,
+            )
+            axes.update_datalim(placed[["x", "y"]].agg(["min", "max"]).to_numpy())
+            axes.set(title=name, aspect="equal")
+    verdict = f"{len(placed):,} defects on {len(wafers):,} wafers."
+    verdict += f" The {_WAFERS_DRAWN} with the most are drawn." * (len(wafers) > _WAFERS_DRAWN)
+    return Report("Wafer maps", [verdict], [Section("Clusters", [*blocks, figure.picture])])
