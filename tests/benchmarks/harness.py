@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from unittest.mock import patch
@@ -37,6 +38,27 @@ def timed(function, *arguments, **options):
     began = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - began, result
+
+
+def measured(*arguments):
+    """A command's seconds and the peak of its processes' private memory, then its JSON."""
+    import psutil
+
+    def private():
+        total = 0
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                memory = child.memory_info()
+                total += memory.rss - memory.shared
+        return total
+
+    before, peak = private(), 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(timed, defectfarm, *arguments)
+        while not wait([running], 0.1).done:
+            peak = max(peak, private() - before)
+    seconds, result = running.result()
+    return {"seconds": seconds, "gigabytes": peak / 1e9}, result
 
 
 def show(**figures):

@@ -149,11 +149,12 @@ def test_each_defect_may_have_a_file_of_its_own(tmp_path, workspace):
 
 def test_inspect_needs_no_images_and_keeps_lots_apart(tmp_path, workspace):
     (tmp_path / "a.000").write_text(flat(TWO | {"empty": []}))
+    (tmp_path / "c.000").write_text(flat({"bare": [Defect(1), Defect(2)]}))
     (tmp_path / "b.000").write_text(nested(TWO, lot="<b>L2"))
     found = api.inspect(tmp_path, maps=tmp_path / "maps.html")
-    assert found["wafers"] == {"L1/07": 3, "L1/empty": 0, "<b>L2/07": 3}
-    assert (found["rows"], found["usable"], found["unlabelled"]) == (6, 0, 2)
-    assert "stack.tif: No such file" in found["problems"][0]
+    assert found["wafers"] == {"L1/07": 3, "L1/empty": 0, "L1/bare": 2, "<b>L2/07": 3}
+    assert (found["rows"], found["usable"], found["unlabelled"]) == (8, 0, 2)
+    assert ["stack.tif: No such file" in problem for problem in found["problems"]] == [True] * 4
     assert "&lt;b&gt;L2/07" in (tmp_path / "maps.html").read_text()
 
 

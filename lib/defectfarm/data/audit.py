@@ -13,7 +13,8 @@ _EXAMPLES = 5
 def refuse_second_labels(source: Source) -> None:
     """Both rows are refused, since either may be the wrong one."""
     table = source.table
-    labelled = table[(table.label != "") & (table.problem == "") & table.id.duplicated(keep=False)]
+    usable = table[(table.label != "") & (table.problem == "") & (table.frame != "")]
+    labelled = usable[usable.id.duplicated(keep=False)]
     for end in ("first", "last"):
         other = labelled.groupby("id")[["label", "origin"]].transform(end).reindex(table.index)
         source.refuse(

@@ -92,7 +92,9 @@ def _measure(loaded: Loaded, content: bytes, shard: str) -> FrameFacts:
         scale = 255 / images.full_scale(brightest, frame.dtype.name)
         plane = (plane.astype(np.float32).clip(0) * scale).astype(np.uint8)
     image = Image.frombuffer("L", (width, height), np.ascontiguousarray(plane).data)
-    thumbnail = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX).tobytes()
+    thumbnail = image.resize(
+        (THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX, reducing_gap=2
+    ).tobytes()
     return FrameFacts(
         content_hash(content), width, height, images.is_colour(frame),
         "uint8" if frame.dtype == np.uint8 else frame.dtype.name,

@@ -22,6 +22,8 @@ def clusters_report(table: pd.DataFrame, eps: float | None) -> Report:
         raise UserError("The radius of a cluster must be above 0.")
     wafers = sorted(placed.groupby(wafer_keys(placed)), key=lambda wafer: -len(wafer[1]))
     area = float(np.ptp(placed.x) * np.ptp(placed.y)) * np.pi / 4 or 1
+    low, high = np.quantile(placed[["x", "y"]], [0, 1])
+    limits = np.array([low, high]) + np.array([-1, 1]) * (0.03 * (high - low) or 1)
     lines, drawn = [], []
     for name, rows in wafers[:_WAFERS_DRAWN]:
         radius = eps or np.sqrt(_CHANCE_NEIGHBOURS * area / np.pi / len(rows))
@@ -49,8 +51,7 @@ def clusters_report(table: pd.DataFrame, eps: float | None) -> Report:
                 lw=0,
                 rasterized=True,
             )
-            axes.update_datalim(placed[["x", "y"]].agg(["min", "max"]).to_numpy())
-            axes.set(title=name, aspect="equal")
+            axes.set(title=name, aspect="equal", xlim=limits, ylim=limits)
     verdict = f"{len(placed):,} defects on {len(wafers):,} wafers."
     verdict += f" The {_WAFERS_DRAWN} with the most are drawn." * (len(wafers) > _WAFERS_DRAWN)
     return Report("Wafer maps", [verdict], [Section("Clusters", [*blocks, figure.picture])])

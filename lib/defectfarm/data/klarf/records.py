@@ -75,7 +75,9 @@ class Klarf:
     def names(self, wafer: Wafer) -> tuple[str, str]:
         """Its lot and its id. Without an id, its slot or its place in the file stands in."""
         lot, name, slot = (self._text(wafer, key) for key in ("lotid", "waferid", "slot"))
-        return lot, name or (f"slot {slot}" if slot else f"at token {wafer.first_token}")
+        if name or slot:
+            return lot, name or f"slot {slot}"
+        return lot, f"line {self.tokens.lines(np.array([wafer.first_token]))[0]}"
 
     def _text(self, wafer: Wafer, key: str) -> str:
         values = wafer.header.get(key)
