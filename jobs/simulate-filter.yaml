@@ -3,6 +3,8 @@
 kind: simulate
 dataset: demo-wafers  # synthetic, and generated on first use
 
+model: compact
+use_pool: false
 size: 48
 budget: 300
 seeds: 5

@@ -4,7 +4,8 @@ kind: simulate
 dataset: demo-wafers  # synthetic, and generated on first use
 
 crop: auto            # pixels cut around each defect, or `frame`
-size: 64              # what the crop is scaled to
+size: auto            # what the crop is scaled to
+model: auto           # the compact network or pretrained features, as the labels favour
 budget: 500           # labels
 seeds: 5
 

@@ -5,6 +5,7 @@ of: train
 dataset: demo-wafers  # synthetic, and generated on first use
 
 crop: 64              # the base job, which is the first trial
+model: compact
 size: 64
 folds: 5              # by wafer or group, outside the test split
 objectives: {accuracy: max}

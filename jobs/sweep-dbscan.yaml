@@ -4,6 +4,8 @@ kind: sweep
 of: simulate
 dataset: demo-wafers  # synthetic, and generated on first use
 
+model: compact
+use_pool: false
 size: 48
 budget: 300
 seeds: 3

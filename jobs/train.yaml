@@ -4,6 +4,6 @@ kind: train
 dataset: demo-wafers  # synthetic, and generated on first use
 
 crop: auto            # pixels cut around each defect, or `frame`
-size: 64              # what the crop is scaled to
-model: compact        # or the paper's squeezenet, svm or mlp
+size: auto            # what the crop is scaled to
+model: auto           # or compact, dinov2, dinov2-tuned, the paper's squeezenet, ...
 workers: 1            # data-parallel; each takes a GPU where the cluster has them

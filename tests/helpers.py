@@ -19,7 +19,7 @@ from defectfarm.experiments.summary import write_report
 from defectfarm.workspace.runs import State
 
 ROOT = Path(__file__).parents[1]
-QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "size": 32, "epochs": 2}
+QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 2}
 QUICK_SIMULATION = QUICK_TRAINING | {"kind": "simulate", "budget": 100, "seeds": 2}
 
 QUICK_SWEEP = QUICK_TRAINING | {

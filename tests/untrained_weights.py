@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 from torchvision.models import vgg
 
-from defectfarm.models.pretrained import DINOV2, VGG16
+from defectfarm.models.pretrained import DINOV2, RESNET18, VGG16
 
 
 def write_untrained_weights(folder):
@@ -15,7 +15,8 @@ def write_untrained_weights(folder):
         if weight.dim() > 1:
             torch.nn.init.kaiming_normal_(weight)
     transformer = timm.create_model(DINOV2.removeprefix("timm/"), init_values=1.0)
-    for name, network in {VGG16: convolutions, DINOV2: transformer}.items():
+    residual = timm.create_model(RESNET18.removeprefix("timm/"), zero_init_last=False)
+    for name, network in {VGG16: convolutions, DINOV2: transformer, RESNET18: residual}.items():
         (folder / name).mkdir(parents=True)
         save_file(network.state_dict(), folder / name / "model.safetensors")
     return folder

@@ -12,6 +12,8 @@ from defectfarm.farm.monitor import say
 from defectfarm.farm.startup import ray_session
 
 _WAFERS = "demo-wafers"
+# The default learner would download weights, and learning from the pool takes minutes.
+_WAFER_JOB = {"dataset": _WAFERS, "size": 48, "model": "compact", "use_pool": False}
 
 
 def demo() -> dict[str, Any]:
@@ -20,9 +22,9 @@ def demo() -> dict[str, Any]:
     dataset = open_or_generate(_WAFERS)
     with ray_session():
         say("\nSimulating active learning beside random picks.")
-        reports = [_run(kind="simulate", dataset=_WAFERS, size=48, budget=200, seeds=3)]
+        reports = [_run(kind="simulate", **_WAFER_JOB, budget=200, seeds=3)]
         say("\nTraining on all labels with Ray Train, and promoting the model.")
-        reports.append(_run(kind="train", dataset=_WAFERS, size=48, epochs=15, promote_as=_WAFERS))
+        reports.append(_run(kind="train", **_WAFER_JOB, epochs=15, promote_as=_WAFERS))
         say("\nTraining a small CycleGAN to turn good epoxy drops into missing ones.")
         reports += _rare_defects()
         say("\nServing the wafer model, and asking about one synthetic test image.\n")

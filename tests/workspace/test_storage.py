@@ -54,6 +54,7 @@ def test_the_cache_fills_once_and_cannot_be_written_through():
 
 def test_the_cache_is_bounded_and_keeps_no_half_filled_array(tmp_path, monkeypatch):
     monkeypatch.setenv("DEFECTFARM_CACHE", str(tmp_path))
+    monkeypatch.setattr("defectfarm.workspace.cache._SECONDS_IN_USE", -1)
     monkeypatch.setenv("DEFECTFARM_CACHE_GB", "2.5e-6")
     with pytest.raises(ZeroDivisionError):
         cached_array("0", (1000,), np.uint8, lambda array: 1 / 0)

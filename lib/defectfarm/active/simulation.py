@@ -17,13 +17,18 @@ from defectfarm.models.worker import State, Worker
 @dataclass
 class History:
     rounds: list[dict[str, Any]]
-    """`labels`, `seconds`, and `guesses`: a tensor with the answer for each watched row."""
+    """`labels`, `seconds`, `model`, `stop`, and `guesses`: a tensor of answers for watched rows."""
     queries: list[tuple[int, int, str, bool]]
     """Round; row; `start`, `kept`, `refilled` or `dropped`; whether the strategy asked for it."""
 
 
 def simulate(
-    loop: Loop, oracle: Labels, watched: Rows, worker: Worker, on_round: Callable[[History], None]
+    loop: Loop,
+    oracle: Labels,
+    watched: Rows,
+    worker: Worker,
+    on_round: Callable[[History], None],
+    stops: bool = False,
 ) -> History:
     """`oracle` has every row's label. The model's answers for `watched` steer nothing."""
     began = time.perf_counter()
@@ -32,7 +37,7 @@ def simulate(
         history = History(saved["rounds"], saved["queries"])
         began -= saved["seconds"]
     else:
-        first = _first_rows(loop, oracle)
+        first = _first_rows(loop, oracle, worker)
         loop.add(first, oracle[first])
         history = History([], [(0, row, "start", False) for row in first.tolist()])
 
@@ -50,9 +55,11 @@ def simulate(
         loop.fit(worker, on_progress)
         guesses = torch.from_numpy(loop.model.predict(loop.pixels, watched).argmax(1))
         seconds = time.perf_counter() - began
-        history.rounds.append({"labels": len(loop.rows), "seconds": seconds, "guesses": guesses})
+        done = {"labels": len(loop.rows), "seconds": seconds, "guesses": guesses}
+        name = loop.model.outcome(loop.plan.model)[0]
+        history.rounds.append(done | {"model": name, "stop": loop.has_stopped_paying})
         on_round(history)
-        if (batch := loop.next_batch()) is None:
+        if (stops and loop.has_stopped_paying) or (batch := loop.next_batch()) is None:
             return history
         loop.add(batch.rows, oracle[batch.rows])
         asked = set(batch.asked.tolist())
@@ -61,15 +68,23 @@ def simulate(
             history.queries += [(loop.rounds_done, row, outcome, row in asked) for row in rows]
 
 
-def _first_rows(loop: Loop, oracle: Labels) -> Rows:
-    """They depend only on the seed, so that arms are paired."""
+def noisy(truth: Labels, classes: int, noise: float, seed: int) -> Labels:
+    """Each label is another class with the chance `noise`, and the same whenever it is asked."""
+    random = np.random.default_rng((seed, classes))
+    is_wrong = (random.random(len(truth)) < noise) & (truth >= 0)
+    return np.where(
+        is_wrong, (truth + random.integers(1, max(classes, 2), len(truth))) % classes, truth
+    )
+
+
+def _first_rows(loop: Loop, oracle: Labels, worker: Worker) -> Rows:
     plan, pool = loop.plan, loop.pool
     if plan.start == "all":
         return pool
     count = min(plan.start, plan.budget, len(pool))
-    shuffled: Rows = np.random.default_rng(loop.seed).permutation(pool)
     if not plan.stratified:
-        return shuffled[:count]
+        return loop.first_rows(count, worker)
+    shuffled: Rows = np.random.default_rng(loop.seed).permutation(pool)
     # Evenly spaced picks from the pool in order of class are in proportion to the classes.
     by_class = shuffled[np.argsort(oracle[shuffled], kind="stable")]
     return by_class.take((2 * np.arange(count) + 1) * len(pool) // (2 * count))

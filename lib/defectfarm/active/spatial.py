@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field
 
-from defectfarm.active.strategies import Candidates
+from defectfarm.active.candidates import Candidates
 from defectfarm.data.datasets import Rows
 from defectfarm.data.splits import wafer_keys
 from defectfarm.evaluation.metrics import Floats
@@ -54,11 +54,25 @@ class WaferMap:
         """DBSCAN's number for each one's cluster, or -1."""
         from sklearn.cluster import DBSCAN  # slow to import, and most runs have no filter
 
-        # Stacked further apart than eps, all wafers cluster in one call and never touch.
-        stack = np.column_stack([self.places[placed], self.wafers[placed] * 2 * settings.eps])
+        stack = self._stacked(placed, settings.eps)
         scan = DBSCAN(settings.eps, min_samples=settings.min_points, algorithm="kd_tree")
         scan.fit(stack, sample_weight=None if weights is None else weights[placed])
         return np.asarray(scan.labels_)
+
+    def densities(self, eps: float) -> Floats:
+        """Defects within `eps` of each, over the median. A defect without a position has 1."""
+        from scipy.spatial import KDTree
+
+        found, placed = np.ones(len(self.wafers)), np.flatnonzero(self.wafers >= 0)
+        if len(placed):
+            stack = self._stacked(placed, eps)
+            counts = KDTree(stack).query_ball_point(stack, eps, return_length=True)
+            found[placed] = counts / np.median(counts)
+        return found
+
+    def _stacked(self, placed: Rows, eps: float) -> Floats:
+        """Further apart than `eps`, all wafers are searched in one call and never touch."""
+        return np.column_stack([self.places[placed], self.wafers[placed] * 2 * eps])
 
 
 @dataclass(frozen=True)

@@ -172,6 +172,9 @@ class Dataset:
     def labelled(self, split: str) -> Rows:
         return np.flatnonzero((self.table.split == split).to_numpy() & (self.labels >= 0))
 
+    def unlabelled(self, split: str) -> Rows:
+        return np.flatnonzero((self.table.split == split).to_numpy() & (self.labels < 0))
+
     def preprocessing(self, crop: Crop, size: int) -> Preprocessing:
         placed = self.table.pixel_x.notna()
         side = {"auto": DEFAULT_CROP if placed.any() else None, "frame": None}.get(str(crop), crop)

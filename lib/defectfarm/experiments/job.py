@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, PositiveInt
 from defectfarm.data.datasets import Dataset
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.errors import UserError
+from defectfarm.models.classifier import Classifier
 from defectfarm.models.worker import Worker
 from defectfarm.registry.review import DEFAULT_PRECISION
 from defectfarm.registry.trained import TrainedModel
@@ -67,7 +68,7 @@ class Job(Settings):
     crop: Side | Literal["auto", "frame"] = "auto"
     """Pixels cut around each defect. `auto` is 64 when positions are known, else `frame`."""
     size: Side | Literal["auto"] = "auto"
-    """What the crop is scaled to. `auto` is 64, or what a recogniser or generator is made for."""
+    """What the crop is scaled to. `auto` is what the model is made for: 64, or up to 182."""
     seeds: int = Field(1, ge=1, le=10_000)
     """How many times everything is repeated."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -108,6 +109,14 @@ class Job(Settings):
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 64) -> Preprocessing:
         return dataset.preprocessing(self.crop, usual_size if self.size == "auto" else self.size)
+
+    def preprocessing_for(self, dataset: Dataset, model: type[Classifier]) -> Preprocessing:
+        """A crop is not enlarged for a backbone's sake, since the backbone scales it itself."""
+        cut = dataset.preprocessing(self.crop, model.usual_size).crop
+        side = cut or int(dataset.table[["width", "height"]].max(axis=1).median())
+        return Job.preprocessing(
+            self, dataset, min(model.usual_size, max(side, Classifier.usual_size))
+        )
 
     def check(self, dataset: Dataset) -> None:
         """Refuses what cannot work, before anything is started or written."""

@@ -1,9 +1,12 @@
 """Scores a classifier's answers on the splits that it never learns from."""
 
+from collections import Counter
+
 import numpy as np
 
 from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.evaluation.metrics import Labels, scores
+from defectfarm.workspace.runs import Run
 
 HELD_OUT = ("validation", "test")
 
@@ -28,3 +31,14 @@ def held_out_scores(dataset: Dataset, guesses: Labels) -> dict[str, dict[str, fl
 
 def reported_split(dataset: Dataset) -> str | None:
     return next((split for split in reversed(HELD_OUT) if len(dataset.labelled(split))), None)
+
+
+def choice_sentences(run: Run) -> list[str]:
+    """What the learner `auto` ended with, and an example of why."""
+    units = [unit for unit in run.finished_units() if "chose" in unit.details]
+    sentences = []
+    for name, count in Counter(unit.details["chose"] for unit in units).most_common():
+        unit = next(unit for unit in units if unit.details["chose"] == name)
+        share = f" in {count} of {len(units)} units, such as {unit.name}" * (len(units) > 1)
+        sentences.append(f"auto chose {name}{share}. {unit.details['because']}")
+    return sentences

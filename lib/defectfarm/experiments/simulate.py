@@ -7,16 +7,24 @@ import pandas as pd
 import torch
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from defectfarm.active.loop import Loop, Plan
-from defectfarm.active.simulation import History, simulate
+from defectfarm.active.loop import Loop
+from defectfarm.active.plan import Plan
+from defectfarm.active.simulation import History, noisy, simulate
 from defectfarm.active.spatial import WaferMap
 from defectfarm.data.datasets import Dataset
+from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.errors import UserError
 from defectfarm.evaluation.curves import Guesses, area
 from defectfarm.evaluation.metrics import SCORE_NAMES, Measure
 from defectfarm.experiments.job import Job, Outcome, Unit
-from defectfarm.experiments.scoring import by_split, held_out_rows, held_out_scores, reported_split
-from defectfarm.models.catalogue import build
+from defectfarm.experiments.scoring import (
+    by_split,
+    choice_sentences,
+    held_out_rows,
+    held_out_scores,
+    reported_split,
+)
+from defectfarm.models.catalogue import MODELS, build
 from defectfarm.models.classifier import Shape
 from defectfarm.models.worker import Worker
 from defectfarm.registry.bundles import ModelCard
@@ -27,7 +35,14 @@ from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name
 
 
-class SimulateJob(Plan, Job):
+class Arm(Plan):
+    noise: float = Field(0, ge=0, lt=1)
+    """The share of bought labels that are wrong. Scores still use the right ones."""
+    stop: bool = False
+    """Ends when the stop rule says so. Without it, the report only says when that would be."""
+
+
+class SimulateJob(Arm, Job):
     free_on_resume = Job.free_on_resume | {"workers"}
     objective_names = ("area", "labels", *SCORE_NAMES)
     trial_defaults = {"arms": {"default": {}}}
@@ -60,14 +75,20 @@ class SimulateJob(Plan, Job):
                 raise ValueError(explain(error, f"arms.{arm}")) from error
         return self
 
-    def plan(self, arm: str) -> Plan:
-        shared = self.model_dump(include=set(Plan.model_fields))
-        return Plan.model_validate(merged(shared, self.arms[arm]))
+    def plan(self, arm: str) -> Arm:
+        shared = self.model_dump(include=set(Arm.model_fields))
+        return Arm.model_validate(merged(shared, self.arms[arm]))
+
+    def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
+        return self.arm_preprocessing(dataset, next(iter(self.arms)))
+
+    def arm_preprocessing(self, dataset: Dataset, arm: str) -> Preprocessing:
+        return self.preprocessing_for(dataset, MODELS[self.plan(arm).model])
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
         for arm in self.arms:
-            self.plan(arm).check_size(self.preprocessing(dataset).size)
+            self.plan(arm).check_size(self.arm_preprocessing(dataset, arm).size)
         if reported_split(dataset) is None:
             raise UserError(
                 f"{dataset.title} has no labelled validation or test images to score on."
@@ -77,25 +98,28 @@ class SimulateJob(Plan, Job):
         return [Unit(seed, arm) for seed in self.seed_numbers for arm in self.arms]
 
     def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
-        plan, preprocessing = self.plan(unit.arm), self.preprocessing(dataset)
+        plan, preprocessing = self.plan(unit.arm), self.arm_preprocessing(dataset, unit.arm)
         classes, scored = dataset.record.classes, held_out_rows(dataset)
         pixels = torch.from_numpy(dataset.pixels(preprocessing)).to(worker.device)
         model = build(plan.model, Shape.of(preprocessing, classes), unit.seed, worker.device)
         loop = Loop(
             plan, model, pixels, dataset.labelled("train"), WaferMap.of(dataset.table), unit.seed
         )
+        loop.also_unlabelled = dataset.unlabelled("train")
 
         def on_round(history: History) -> None:
             share = len(history.rounds) / plan.expected_rounds(len(loop.pool))
             worker.milestone(share, lambda: self._validation_scores(dataset, history))
 
-        history = simulate(loop, dataset.labels, scored, worker, on_round)
+        oracle = noisy(dataset.labels, len(classes), plan.noise, unit.seed)
+        history = simulate(loop, oracle, scored, worker, on_round, plan.stop)
 
         rounds = pd.DataFrame(history.rounds)
         guesses = np.stack([guess.numpy() for guess in rounds.pop("guesses")])
         scores = [held_out_scores(dataset, guess) for guess in guesses]
         curve = pd.DataFrame(
-            {"split": split, "labels": done.labels, **values, "seconds": done.seconds}
+            {"split": split, "labels": done.labels, **values}
+            | {"seconds": done.seconds, "model": done.model, "stop": done.stop}
             for done, by_name in zip(rounds.itertuples(), scores, strict=True)
             for split, values in by_name.items()
         )
@@ -113,7 +137,8 @@ class SimulateJob(Plan, Job):
             model=plan.model, preprocessing=preprocessing, classes=classes, scores=scores[-1]
         )
         validation = self._validation_scores(dataset, history)
-        return Outcome(tables, TrainedModel(model, card), validation.get(self.measure), validation)
+        trained = TrainedModel.of(model, card)
+        return Outcome(tables, trained, validation.get(self.measure), validation, trained.choice())
 
     def _validation_scores(self, dataset: Dataset, history: History) -> dict[str, float]:
         """The last round's, and the area under the curve of `measure`."""
@@ -156,4 +181,6 @@ class SimulateJob(Plan, Job):
         results = Simulation(
             dataset, split, self.measure, plans, curves[curves.split == split], guesses, queries
         )
-        return results.report(self.target, dataset.pixels(self.preprocessing(dataset)))
+        report = results.report(self.target, dataset.pixels(self.preprocessing(dataset)))
+        report.verdict.extend(choice_sentences(run))
+        return report

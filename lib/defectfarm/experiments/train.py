@@ -8,12 +8,18 @@ import torch
 
 from defectfarm.data import lineage
 from defectfarm.data.datasets import Dataset, Rows
-from defectfarm.data.preprocessing import Pixels
+from defectfarm.data.preprocessing import Pixels, Preprocessing
 from defectfarm.errors import UserError
 from defectfarm.evaluation import metrics
 from defectfarm.evaluation.metrics import Labels, Measure
 from defectfarm.experiments.job import Job, Outcome, Unit
-from defectfarm.experiments.scoring import by_split, held_out_rows, held_out_scores, reported_split
+from defectfarm.experiments.scoring import (
+    by_split,
+    choice_sentences,
+    held_out_rows,
+    held_out_scores,
+    reported_split,
+)
 from defectfarm.models.catalogue import MODELS, Learner, build
 from defectfarm.models.classifier import Lesson, Shape
 from defectfarm.models.worker import Worker
@@ -34,6 +40,9 @@ class TrainJob(Learner, Job):
     """The validation score that picks the best seed."""
     synthetic: Names = []
     """Data sets from `synthesize` to add, if their generators saw only this train split."""
+
+    def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
+        return self.preprocessing_for(dataset, MODELS[self.model])
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
@@ -66,9 +75,10 @@ class TrainJob(Learner, Job):
             worker.progress(f"step {done} of {total}", done / total)
             worker.milestone(done / total, validation_scores)
 
-        model.fit_with_checkpoints(
-            Lesson(pixels, rows, labels, self, unit.seed, None, on_progress), worker
+        lesson = Lesson(
+            pixels, rows, labels, self, unit.seed, None, on_progress, dataset.unlabelled("train")
         )
+        model.fit_with_checkpoints(lesson, worker)
         if worker.rank > 0:
             return Outcome({})
         scored = held_out_rows(dataset)
@@ -82,7 +92,8 @@ class TrainJob(Learner, Job):
             "guesses": pd.DataFrame({"row": scored, "guess": guesses}),
         }
         validation = scores.get("validation", {})
-        return Outcome(tables, TrainedModel(model, card), validation.get(self.measure), validation)
+        trained = TrainedModel.of(model, card)
+        return Outcome(tables, trained, validation.get(self.measure), validation, trained.choice())
 
     def _training_set(self, dataset: Dataset) -> tuple[Pixels, Rows, Labels]:
         """The data set's crops with any synthetic ones behind them, and what to learn from."""
@@ -124,4 +135,4 @@ class TrainJob(Learner, Job):
             ),
         ]
         headline = {"split": split, **{name: score.mean for name, score in scores.items()}}
-        return Report(title, [verdict], sections, headline)
+        return Report(title, [verdict, *choice_sentences(run)], sections, headline)

@@ -4,18 +4,26 @@ from typing import Annotated
 
 import torch
 
+from defectfarm.models.auto import Auto
 from defectfarm.models.classifier import Classifier, Shape, Training
-from defectfarm.models.compact import Compact
+from defectfarm.models.compact import CoarseCompact, Compact
 from defectfarm.models.mlp import Perceptron
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.squeezenet import SqueezeNet
 from defectfarm.models.svm import SupportVectors
+from defectfarm.models.transfer import FrozenDinoV2, FrozenResNet18, TunedDinoV2, TunedResNet18
 from defectfarm.models.worker import channels_last, seeded
 from defectfarm.settings import one_of
 
 RECOGNISER = "recogniser:"
 MODELS: dict[str, type[Classifier]] = {
+    "auto": Auto,
     "compact": Compact,
+    "compact-coarse": CoarseCompact,
+    "dinov2": FrozenDinoV2,
+    "dinov2-tuned": TunedDinoV2,
+    "resnet18": FrozenResNet18,
+    "resnet18-tuned": TunedResNet18,
     "squeezenet": SqueezeNet,
     "mlp": Perceptron,
     "svm": SupportVectors,
@@ -23,8 +31,8 @@ MODELS: dict[str, type[Classifier]] = {
 
 
 class Learner(Training):
-    model: Annotated[str, one_of(MODELS, "model")] = "compact"
-    """`compact` (ours), or the paper's `squeezenet`, `svm` or `mlp`."""
+    model: Annotated[str, one_of(MODELS, "model")] = "auto"
+    """`auto` chooses from the labels. docs/active-learning.md lists the others."""
 
     def check_size(self, size: int) -> None:
         MODELS[self.model].check_size(self.model, size)

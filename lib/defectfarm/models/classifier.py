@@ -1,13 +1,13 @@
 """The one interface of every model: 8-bit crops in, a score for each class out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from defectfarm.data.datasets import Rows
 from defectfarm.data.preprocessing import Preprocessing
@@ -18,6 +18,7 @@ from defectfarm.settings import Settings
 
 BACKBONE = "backbone."
 _NEVER = -1e4
+_THUMBNAIL = 8
 _PIXELS_A_BATCH = 2**18
 
 
@@ -43,6 +44,8 @@ class Training(Style):
     """Whether `compact` augments its images. In `compare`, the augmentation decides."""
     class_weights: bool = True
     """Whether rare classes count for more in the loss."""
+    use_pool: bool = True
+    """Whether `compact` also learns from the train split's images that have no label."""
     svm_c: float = Field(100, gt=0)
     """The SVM's penalty for errors."""
 
@@ -73,6 +76,8 @@ class Lesson:
     """Which round of active learning this is. None when the model is trained once."""
     on_progress: Callable[[int, int], None] = lambda done, total: None
     """Called with the steps so far, at points from which `training_state` can resume."""
+    unlabelled: Rows = field(default_factory=lambda: np.empty(0, np.int64))
+    """More rows that may be read."""
 
     def class_weights(self, classes: int) -> Tensor:
         """Inverse frequency, and zero for a class without labels."""
@@ -87,6 +92,7 @@ class Classifier(nn.Module):
     """A model defines `logits` and `learn`."""
 
     smallest_size = 1
+    usual_size = 64
     data_parallel = False
     seen: Tensor
 
@@ -136,30 +142,57 @@ class Classifier(nn.Module):
 
         self.fit(replace(lesson, on_progress=on_progress), worker)
 
-    @torch.no_grad()
+    def outcome(self, name: str) -> tuple[str, "Classifier", str]:
+        """What is stored for the model `name`: a name, a classifier and, if it chose, why."""
+        return name, self, ""
+
     def predict(self, pixels: Tensor, rows: Rows, precision: Precision = "float32") -> Floats:
         """Logits for `rows`. Scores are taken in float32, as the served model computes them."""
-        self.eval()
+        return self.examine(pixels, rows, precision)[0]
+
+    @torch.no_grad()
+    def examine(self, pixels: Tensor, rows: Rows, precision: Precision) -> tuple[Floats, Floats]:
+        """Logits and embeddings. A model without an embedding gives small copies of the crops."""
         if not len(rows):
-            return np.empty((0, self.shape.classes), np.float32)
+            return np.empty((0, self.shape.classes), np.float32), np.empty((0, 0), np.float32)
+        parts = self.eval()._examine(pixels, rows, precision)
+        logits, embeddings = (
+            torch.cat([part[name] for part in parts]).float().cpu().numpy()
+            for name in ("logits", "embedding")
+        )
+        return logits, embeddings
+
+    def _examine(self, pixels: Tensor, rows: Rows, precision: Precision) -> list[dict[str, Tensor]]:
         # Small batches stay in a CPU's cache.
         batch = max(8, _PIXELS_A_BATCH // self.shape.size**2) * (16 if pixels.is_cuda else 1)
-        parts = torch.from_numpy(rows).to(pixels.device).split(batch)
-        with mixed_precision(pixels.device, precision):
-            return torch.cat([self(as_images(pixels[part])) for part in parts]).cpu().numpy()
+        found = []
+        for part in torch.from_numpy(rows).to(pixels.device).split(batch):
+            with mixed_precision(pixels.device, precision):
+                outputs = self.outputs(images := as_images(pixels[part]))
+            if "embedding" not in outputs:
+                outputs["embedding"] = flattened(adaptive_avg_pool2d(images, _THUMBNAIL))
+            found.append(outputs)
+        return found
+
+    def describe_unlabelled(self, pixels: Tensor, rows: Rows, worker: Worker) -> Tensor | None:
+        """Embeddings before any training, from a model that has them."""
+        return None
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         for name, buffer in self.named_buffers():
             if name in weights:  # such as support vectors, whose number is learnt
                 buffer.resize_(weights[name].shape)
-        # A run does not store the backbone with each of its models.
         backbone = {name: t for name, t in self.state_dict().items() if name.startswith(BACKBONE)}
         if not backbone.keys() <= weights.keys():
             self.load_pretrained()
         self.load_state_dict(backbone | weights)
 
+    def learnt_weights(self) -> dict[str, Tensor]:
+        """Without a frozen backbone, which only a bundle carries."""
+        return {name: t for name, t in self.state_dict().items() if not name.startswith(BACKBONE)}
+
     def training_state(self) -> State:
-        return {"weights": self.state_dict()}
+        return {"weights": self.learnt_weights()}
 
     def load_training_state(self, state: State) -> None:
         self.load_weights(state["weights"])

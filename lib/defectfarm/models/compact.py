@@ -1,13 +1,15 @@
 """Our own network: five convolutions, about 0.5 MB, at any image size."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
 
 from defectfarm.models.classifier import Lesson, Shape, as_images
 from defectfarm.models.network import Network, Recipe
 from defectfarm.models.worker import Worker
 
-_WIDTHS_AND_STRIDES = ((16, 2), (32, 2), (48, 1), (64, 2), (64, 1))
 _IMAGES_FOR_STATISTICS = 512
 
 
@@ -22,7 +24,11 @@ class Compact(Network):
         augmented=True,
         label_smoothing=0.1,
         balance=0.5,
+        consistency=True,
     )
+    widths_and_strides: tuple[tuple[int, int], ...] = ((16, 2), (32, 2), (48, 1), (64, 2), (64, 1))
+    largest_side = math.inf
+    """Larger crops are averaged down by a whole factor."""
     smallest_size = 16
     mean: Tensor
     deviation: Tensor
@@ -32,15 +38,21 @@ class Compact(Network):
         super().__init__(shape)
         self.register_buffer("mean", torch.zeros(shape.channels, 1, 1))
         self.register_buffer("deviation", torch.zeros(()))
-        self.register_buffer("pools", _centre_and_whole(shape.size // 8))
+        self._factor = max(1, math.ceil(shape.size / self.largest_side))
+        step = self._factor * math.prod(stride for _, stride in self.widths_and_strides)
+        self.register_buffer("pools", _centre_and_whole(shape.size // step))
         self.body = nn.Sequential()
         inputs = shape.channels
-        for width, stride in _WIDTHS_AND_STRIDES:
+        for width, stride in self.widths_and_strides:
             # An even kernel keeps the middle of the image in the middle when it strides.
             self.body.append(nn.Conv2d(inputs, width, 2 + stride, stride, 1, bias=False))
             self.body.extend([nn.BatchNorm2d(width), nn.ReLU(inplace=True)])
             inputs = width
         self.head = nn.Linear(2 * inputs, shape.classes)
+
+    def prepared(self, images: Tensor) -> Tensor:
+        is_done = images.shape[-1] <= self.largest_side
+        return images if is_done else avg_pool2d(images, self._factor)
 
     def logits(self, images: Tensor) -> Tensor:
         return self._classify(self._embed(images))
@@ -50,7 +62,7 @@ class Compact(Network):
         return {"logits": self.of_seen_classes(self._classify(embedding)), "embedding": embedding}
 
     def _embed(self, images: Tensor) -> Tensor:
-        features = self.body((images - self.mean) / self.deviation)
+        features = self.body((self.prepared(images) - self.mean) / self.deviation)
         with torch.autocast(images.device.type, enabled=False):
             # Pooling as a product keeps the gradient's channels last.
             return torch.flatten(self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float(), 1)
@@ -62,10 +74,16 @@ class Compact(Network):
     def learn(self, lesson: Lesson, worker: Worker) -> None:
         if not self.deviation:  # set once, since later rounds build on the same weights
             stride = 1 + len(lesson.rows) // _IMAGES_FOR_STATISTICS
-            sample = as_images(lesson.pixels[lesson.rows[::stride].copy()])
+            sample = self.prepared(as_images(lesson.pixels[lesson.rows[::stride].copy()]))
             self.mean.copy_(sample.mean((0, 2, 3))[:, None, None])
             self.deviation.copy_((sample - self.mean).std().clamp(0.01))
         super().learn(lesson, worker)
+
+
+class CoarseCompact(Compact):
+    """As quick on the large crops that a backbone wants as on small ones."""
+
+    largest_side = 80
 
 
 def _centre_and_whole(side: int) -> Tensor:

@@ -11,6 +11,7 @@ from defectfarm.errors import UserError
 
 VGG16 = "timm/vgg16.tv_in1k"
 DINOV2 = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
+RESNET18 = "timm/resnet18.a1_in1k"
 _FILE = "model.safetensors"
 
 

@@ -24,6 +24,8 @@ class ModelCard(Record):
     classes: list[str]
     scores: dict[str, dict[str, float]]
     """By split."""
+    chosen_because: str = ""
+    """What the learner `auto` went by."""
     catch_all: str | None = None
     """The class that stands for every label not among `classes`, such as `defective`."""
     false_alarm_rate: float | None = None

@@ -7,7 +7,7 @@ import safetensors.torch
 from torch import Tensor
 
 from defectfarm.models.catalogue import build
-from defectfarm.models.classifier import BACKBONE, Classifier, Shape
+from defectfarm.models.classifier import Classifier, Shape
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.workspace.storage import Location
 
@@ -20,14 +20,24 @@ class TrainedModel:
     classifier: Classifier
     card: ModelCard
 
+    @classmethod
+    def of(cls, classifier: Classifier, card: ModelCard) -> Self:
+        """A learner that chose between others is stored as the one that it chose."""
+        name, chosen, reason = classifier.outcome(card.model)
+        return cls(chosen, card.model_copy(update={"model": name, "chosen_because": reason}))
+
+    def choice(self) -> dict[str, str]:
+        return (
+            {"chose": self.card.model, "because": self.card.chosen_because}
+            if self.card.chosen_because
+            else {}
+        )
+
     def weights(self) -> bytes:
         return to_safetensors(self.classifier.state_dict())
 
     def save(self, folder: Location) -> None:
-        """Without a pretrained backbone, which only a bundle carries."""
-        state = self.classifier.state_dict()
-        learnt = {name: t for name, t in state.items() if not name.startswith(BACKBONE)}
-        (folder / WEIGHTS).write_bytes(to_safetensors(learnt))
+        (folder / WEIGHTS).write_bytes(to_safetensors(self.classifier.learnt_weights()))
         self.card.save(folder / CARD)
 
     @classmethod

@@ -46,6 +46,16 @@ def labels_sentence(curves: dict[str, MeanCurve], target: float, measure: str) -
     return f"To reach {percent(target)} {MEASURE_NAMES[measure]}, {'; '.join(needs)}."
 
 
+def stop_sentence(arm: str, rounds: pd.DataFrame) -> str:
+    stops = rounds[rounds.stop].drop_duplicates("seed")
+    if stops.empty:
+        return f"By the stop rule, labels were still paying when {arm} ended."
+    return (
+        f"By the stop rule, {arm} could end at {stops.labels.mean():,.0f} labels with "
+        f"{percent(stops.accuracy.mean())} accuracy ({len(stops)} of {rounds.seed.nunique()} seeds)."
+    )
+
+
 def curves_section(rounds: pd.DataFrame, split: str, measure: str) -> Section:
     caption = f"Scores on the {split} split: the mean over seeds and its 95% interval."
     with drawing(caption, columns=len(MEASURE_NAMES)) as figure:

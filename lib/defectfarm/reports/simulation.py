@@ -1,12 +1,13 @@
 """The report of a simulation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from defectfarm.active.loop import Plan
+from defectfarm.active.plan import Plan
 from defectfarm.active.spatial import Filter, WaferMap
 from defectfarm.data.datasets import Dataset
 from defectfarm.data.preprocessing import Pixels
@@ -23,7 +24,7 @@ class Simulation:
     dataset: Dataset
     split: str
     measure: Measure
-    plans: dict[str, Plan]
+    plans: Mapping[str, Plan]
     rounds: pd.DataFrame
     guesses: dict[str, list[Guesses]]
     queries: pd.DataFrame
@@ -57,6 +58,7 @@ class Simulation:
             ),
             f"With {bought[lead]:,.0f} labels, {lead} ended at {percent(final['accuracy'])} "
             f"accuracy and {percent(final['macro_f1'])} macro F1 on the {self.split} split.",
+            learning.stop_sentence(lead, self.rounds[self.rounds.arm == lead]),
         ]
         sections = [
             learning.curves_section(self.rounds, self.split, self.measure),

@@ -2,8 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from itertools import islice
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +21,7 @@ from defectfarm import __version__
 from defectfarm.errors import StorageError
 
 _DEFAULT_LIMIT_GB = 20
+_SECONDS_IN_USE = 600
 
 
 def cached_array(
@@ -31,6 +37,45 @@ def cached_array(
         # Copy-on-write, so that torch can wrap it and a stray write cannot reach the file.
         array: NDArray[Any] = np.load(path, mmap_mode="c")
     return array
+
+
+def cached_items(
+    key: str,
+    names: Sequence[bytes],
+    into: NDArray[Any],
+    compute: Callable[[list[int], float], NDArray[Any]],
+    batch: int,
+) -> None:
+    """Fills `into` with a row for each name. `compute` takes places, and the share that is done."""
+    path = _file(key, ".db")
+    _evict_oldest(path.parent)
+    try:
+        with closing(sqlite3.connect(path, timeout=600)) as store:
+            store.execute("PRAGMA synchronous = OFF")
+            store.execute("CREATE TABLE IF NOT EXISTS items (name BLOB PRIMARY KEY, content BLOB)")
+            path.touch()
+
+            def is_missing(place: int) -> bool:
+                found = store.execute(
+                    "SELECT content FROM items WHERE name = ?", [names[place]]
+                ).fetchall()
+                if found:
+                    into[place] = np.frombuffer(found[0][0], into.dtype).reshape(into.shape[1:])
+                return not found
+
+            # Each process takes its own order and looks again, so that several share the work.
+            waiting = list(filter(is_missing, range(len(names))))
+            random.Random(os.getpid()).shuffle(waiting)
+            total, left = len(waiting), iter(waiting)
+            while places := list(islice(filter(is_missing, left), batch)):
+                into[places] = compute(places, 1 - (length_hint(left) + len(places)) / total)
+                with store:
+                    rows = [(names[place], into[place].tobytes()) for place in places]
+                    store.executemany("INSERT OR IGNORE INTO items VALUES (?, ?)", rows)
+    except sqlite3.Error as error:
+        raise StorageError(
+            f"Cannot use the cache {path}: {error}. It is safe to delete."
+        ) from error
 
 
 def node_lock(key: str) -> BaseFileLock:
@@ -74,7 +119,8 @@ def _reserve(path: Path) -> None:
 def _evict_oldest(folder: Path) -> None:
     room = float(os.environ.get("DEFECTFARM_CACHE_GB", _DEFAULT_LIMIT_GB)) * 1e9
     with suppress(FileNotFoundError):  # another process is evicting too
-        for path in sorted(folder.glob("*.npy"), key=lambda path: -path.stat().st_mtime):
-            room -= path.stat().st_size
-            if room < 0:
+        files = [*folder.glob("*.npy"), *folder.glob("*.db")]
+        for path in sorted(files, key=lambda path: -path.stat().st_mtime):
+            room -= (status := path.stat()).st_size
+            if room < 0 and time.time() - status.st_mtime > _SECONDS_IN_USE:
                 path.unlink()

@@ -5,34 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN
 
+from defectfarm.active.candidates import Candidates
 from defectfarm.active.spatial import Filter, WaferMap, filter_queries
-from defectfarm.active.strategies import STRATEGIES, Candidates
 
 
 def candidates(rows, probabilities):
-    return Candidates(np.asarray(rows), lambda _: np.asarray(probabilities))
-
-
-@pytest.mark.parametrize("name", STRATEGIES)
-@given(count=st.integers(1, 30), classes=st.integers(1, 4), identical=st.booleans())
-def test_a_strategy_ranks_each_candidate_once(name, count, classes, identical):
-    rng = np.random.default_rng(count)
-    rows = rng.permutation(100)[:count]
-    probabilities = rng.dirichlet(np.ones(classes), 1 if identical else count)
-    first, second = (
-        STRATEGIES[name](candidates(rows, np.broadcast_to(probabilities, (count, classes))))
-        for _ in range(2)
-    )
-    assert sorted(first) == sorted(rows)
-    assert (first == second).all()
-
-
-@pytest.mark.parametrize(
-    ("name", "first"), [("least_margin", 1), ("least_confidence", 2), ("entropy", 3), ("random", 0)]
-)
-def test_each_strategy_has_its_own_idea_of_doubt(name, first):
-    pool = [[1, 0, 0, 0], [0.5, 0.5, 0, 0], [0.38, 0.31, 0.31, 0], [0.4, 0.2, 0.2, 0.2]]
-    assert STRATEGIES[name](candidates(range(4), pool))[0] == first
+    return Candidates(np.asarray(rows), lambda _: (np.asarray(probabilities), None))
 
 
 def scattered(seed, count=150):

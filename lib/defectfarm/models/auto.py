@@ -1,0 +1,149 @@
+"""The default learner: the compact network or frozen DINOv2, whichever the labels favour."""
+
+import os
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from defectfarm.data.datasets import Rows
+from defectfarm.errors import UserError
+from defectfarm.models.classifier import Classifier, Lesson, Shape, Training
+from defectfarm.models.compact import CoarseCompact
+from defectfarm.models.pretrained import DINOV2, weights_file
+from defectfarm.models.transfer import USUAL_SIZE, FrozenDinoV2
+from defectfarm.models.worker import Precision, State, Worker, channels_last, seeded
+
+_COMPACT, _FROZEN = "compact-coarse", "dinov2"
+_FOLDS = 3
+_MOST_JUDGED = 600
+_ENOUGH_HELD_OUT = 100
+_TRIAL_STEPS = 200
+_DECISIVE = 4
+"""A lead of this many standard errors stands until there are four times the labels."""
+
+
+class Auto(Classifier):
+    """It compares the two on held-out parts of the labels, and again as the labels double."""
+
+    usual_size = USUAL_SIZE
+    smallest_size = CoarseCompact.smallest_size
+    data_parallel = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.chosen: Classifier = CoarseCompact(shape)
+        self._name, self._reason, self._next_trial_at = _COMPACT, "", 0
+        self._resting: dict[str, Classifier] = {}
+
+    def outcome(self, name: str) -> tuple[str, Classifier, str]:
+        return self._name, self.chosen, self._reason
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.chosen.logits(images)
+
+    def _examine(self, pixels: Tensor, rows: Rows, precision: Precision) -> list[dict[str, Tensor]]:
+        return self.chosen.eval()._examine(pixels, rows, precision)
+
+    def describe_unlabelled(self, pixels: Tensor, rows: Rows, worker: Worker) -> Tensor | None:
+        return (
+            None
+            if _why_no_weights()
+            else self._learner(_FROZEN).describe_unlabelled(pixels, rows, worker)
+        )
+
+    def learn(self, lesson: Lesson, worker: Worker) -> None:
+        if len(lesson.rows) >= self._next_trial_at:
+            self._choose(lesson, worker)
+        self.chosen.fit(lesson, worker)
+
+    def _choose(self, lesson: Lesson, worker: Worker) -> None:
+        is_first, self._next_trial_at = not self._next_trial_at, 2 * len(lesson.rows)
+        if cause := _why_no_weights():
+            self._reason = f"DINOv2 could not be tried. {cause}"
+            return
+        if len(lesson.rows) < 2 * _FOLDS or len(set(lesson.labels)) < 2:
+            self._reason, self._next_trial_at = "There were too few labels to compare.", 0
+            return
+        # Every worker takes the first one's finding.
+        right = worker.gather(torch.from_numpy(self._trial(lesson, worker)).to(worker.device))[0]
+        lead = (right[1] - right[0]).cpu().numpy()
+        errors = lead.sum() / np.sqrt(max(np.abs(lead).sum(), 1))
+        # Queries are the present learner's hardest images, so a rival must lead clearly.
+        needed = 0 if is_first else 1 if self._name == _COMPACT else -1
+        self._switch_to(_FROZEN if errors > needed else _COMPACT)
+        self._next_trial_at *= 2 if abs(errors) > _DECISIVE else 1
+        self._reason = (
+            f"On {right.shape[1]} of {len(lesson.rows):,} labels, each held out in turn, the "
+            f"compact network got {right[0].mean():.0%} right and DINOv2 {right[1].mean():.0%}."
+        )
+
+    def _trial(self, lesson: Lesson, worker: Worker) -> NDArray[np.float32]:
+        """Whether the compact network and then DINOv2 got each held-out label right."""
+        order = np.random.default_rng(lesson.seed).permutation(len(lesson.rows))[:_MOST_JUDGED]
+        order = order[np.argsort(lesson.labels[order], kind="stable")]
+        alone = Worker(worker.device, progress=worker.progress)
+        style = lesson.training.model_dump(
+            include={"turns", "precision", "augment", "class_weights"}
+        )
+        found: list[NDArray[np.bool_]] = []
+        for fold in range(_FOLDS):
+            worker.progress(f"choosing a learner from {len(lesson.rows)} labels", None)
+            held, kept = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
+            training = Training(**style, epochs=round(_TRIAL_STEPS / np.ceil(len(kept) / 32)))
+            part = Lesson(
+                lesson.pixels, lesson.rows[kept], lesson.labels[kept], training, lesson.seed
+            )
+            with seeded(lesson.seed):
+                rivals = (
+                    channels_last(CoarseCompact(self.shape), worker.device),
+                    self._learner(_FROZEN),
+                )
+            for rival in rivals:
+                rival.fit(part, alone)
+            guesses = [
+                rival.predict(lesson.pixels, lesson.rows[held]).argmax(1) for rival in rivals
+            ]
+            found.append(np.equal(guesses, lesson.labels[held]))
+            if sum(part.shape[1] for part in found) >= _ENOUGH_HELD_OUT:
+                break
+        return np.concatenate(found, 1, dtype=np.float32)
+
+    def _learner(self, name: str) -> Classifier:
+        if name == self._name:
+            return self.chosen
+        if name not in self._resting:
+            with seeded(0):
+                kind = FrozenDinoV2 if name == _FROZEN else CoarseCompact
+                self._resting[name] = channels_last(kind(self.shape), self.seen.device)
+        return self._resting[name]
+
+    def _switch_to(self, name: str) -> None:
+        """A network that was set aside starts afresh, so that checkpoints need hold only one."""
+        if name != self._name:
+            self.chosen, self._name, self._resting = self._learner(name), name, {}
+
+    def training_state(self) -> State:
+        choice = {"name": self._name, "reason": self._reason, "next_trial_at": self._next_trial_at}
+        return {"chosen": self.chosen.training_state(), **choice}
+
+    def load_training_state(self, state: State) -> None:
+        self._switch_to(state["name"])
+        self._reason, self._next_trial_at = state["reason"], state["next_trial_at"]
+        self.chosen.load_training_state(state["chosen"])
+
+
+def _why_no_weights() -> str:
+    return _looked_for_weights(os.environ.get("DEFECTFARM_WEIGHTS"))
+
+
+@cache
+def _looked_for_weights(folder: str | None) -> str:
+    """Once for each place, since a missing network is slow to notice."""
+    try:
+        weights_file(DINOV2)
+    except UserError as error:
+        return str(error)
+    return ""
