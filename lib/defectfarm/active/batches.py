@@ -16,7 +16,10 @@ _CELLS_AT_ONCE = 2**22
 
 
 def badge(pool: Candidates) -> Rows:
-    """Ash et al. (2020): k-means++ on the last layer's gradients, kept as their two factors."""
+    """Ash et al. (2020): k-means++ on the last layer's gradients, kept as their two factors.
+
+    As in scikit-activeml, no gradient at all counts as one more centre.
+    """
     points, errors = pool.embeddings, pool.probabilities.astype(np.float32)
     errors[np.arange(len(errors)), errors.argmax(1)] -= 1
     lengths = _lengths(errors) * _lengths(points)
@@ -32,7 +35,7 @@ def badge(pool: Candidates) -> Rows:
             lengths + lengths[pick] - 2 * (errors @ errors[pick]) * (points @ points[pick])
         )
 
-    return _spread(pool, lengths, np.inf, distances, draw)
+    return _spread(pool, lengths, distances, draw)
 
 
 def core_set(pool: Candidates) -> Rows:
@@ -42,7 +45,6 @@ def core_set(pool: Candidates) -> Rows:
     return _spread(
         pool,
         nearest,
-        nearest,
         lambda pick: lengths + lengths[pick] - 2 * (points @ points[pick]),
         lambda gains, _: int(gains.argmax()),
     )
@@ -50,17 +52,16 @@ def core_set(pool: Candidates) -> Rows:
 
 def _spread(
     pool: Candidates,
-    gains: Vectors,
-    nearest: Vectors | float,
+    nearest: Vectors,
     distances: Callable[[int], Vectors],
     choose: Callable[[Vectors, bool], int],
 ) -> Rows:
     picks: list[int] = []
     while len(picks) < pool.batch_size:
-        gains = gains.clip(0) * pool.weights
+        gains = nearest.clip(0) * pool.weights
         gains[picks] = -1
         picks.append(choose(gains, not picks))
-        gains = nearest = np.minimum(nearest, distances(picks[-1]))
+        nearest = np.minimum(nearest, distances(picks[-1]))
     return pool.led_by(picks)
 
 

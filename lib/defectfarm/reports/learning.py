@@ -52,7 +52,8 @@ def stop_sentence(arm: str, rounds: pd.DataFrame) -> str:
         return f"By the stop rule, labels were still paying when {arm} ended."
     return (
         f"By the stop rule, {arm} could end at {stops.labels.mean():,.0f} labels with "
-        f"{percent(stops.accuracy.mean())} accuracy ({len(stops)} of {rounds.seed.nunique()} seeds)."
+        f"{percent(stops.accuracy.mean())} accuracy "
+        f"({len(stops)} of {rounds.seed.nunique()} seeds)."
     )
 
 
