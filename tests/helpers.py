@@ -22,6 +22,8 @@ ROOT = Path(__file__).parents[1]
 QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 2}
 QUICK_SIMULATION = QUICK_TRAINING | {"kind": "simulate", "budget": 100, "seeds": 2}
 
+QUICK_LABELLING = ["model=compact", "size=16", "epochs=5"]
+
 QUICK_SWEEP = QUICK_TRAINING | {
     "kind": "sweep",
     "of": "train",

@@ -3,6 +3,7 @@
 Imports are inside the functions, so that a command pays only for what it uses.
 """
 
+import getpass
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -66,6 +67,41 @@ def import_dataset(
     dataset, found = store(read_sources(sources, columns, image), name, terms)
     changes = {"added": found.added, "relabelled": found.relabelled}
     return {"dataset": dataset.title, "version": dataset.record.version} | changes | found.summary()
+
+
+def label(
+    dataset: str, *overrides: str, host: str = "127.0.0.1", port: int = 8001
+) -> AbstractContextManager[str]:
+    """`with label(NAME) as address:` serves the labelling page. Overrides are as for `simulate`."""
+    from defectfarm.labelling.campaign import Campaign
+    from defectfarm.labelling.server import page
+
+    return page(Campaign(dataset, overrides), host, port)
+
+
+def send_batch(dataset: str, folder: Path | str, *overrides: str, count: int = 100) -> Result:
+    """Writes the next images to label, with a CSV file to fill in."""
+    from defectfarm.labelling.campaign import Campaign
+    from defectfarm.labelling.spreadsheets import send_out
+
+    return send_out(Campaign(dataset, overrides), Path(folder), count)
+
+
+def take_batch(dataset: str, file: Path | str, by: str | None = None) -> Result:
+    """Records the labels of a batch that has been filled in."""
+    from defectfarm.data.datasets import Dataset
+    from defectfarm.labelling.ledger import Ledger
+    from defectfarm.labelling.spreadsheets import take_back
+
+    return take_back(Ledger(Dataset.open(dataset)), Path(file), by or getpass.getuser())
+
+
+def finish_labelling(dataset: str, *overrides: str) -> Result:
+    """Stores the labels as the data set's next version, and trains a model to promote."""
+    from defectfarm.labelling.campaign import Campaign
+    from defectfarm.labelling.finishing import finish
+
+    return finish(Campaign(dataset, overrides).job)
 
 
 def generate(name: str, folder: Path | str) -> Result:

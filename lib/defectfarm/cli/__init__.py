@@ -3,10 +3,11 @@
 import io
 import sys
 
-from defectfarm.cli import deploying
+from defectfarm.cli import deploying, labelling
 from defectfarm.cli.commands import app
 from defectfarm.errors import UserError
 
+app.add_typer(labelling.app)
 app.add_typer(deploying.app)
 
 

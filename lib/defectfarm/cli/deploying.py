@@ -1,7 +1,5 @@
 """The commands that take a model into use."""
 
-import sys
-import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +7,8 @@ import typer
 from typer import Option
 
 from defectfarm import api
-from defectfarm.cli.options import Columns, Image, Sources, pairs
-from defectfarm.cli.output import Json, emit, emit_rows
+from defectfarm.cli.options import Columns, Host, Image, Sources, pairs
+from defectfarm.cli.output import Json, emit, emit_rows, wait_until_interrupted
 from defectfarm.errors import UserError
 
 app = typer.Typer()
@@ -100,7 +98,7 @@ def evaluate(model: str, dataset: str, split: str = "test", as_json: Json = Fals
 
 @app.command()
 def serve(
-    host: Annotated[str, Option(help="Any but loopback needs DEFECTFARM_API_KEY.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: int = 8000,
     replicas: Annotated[int | None, Option(help="Unset, their number follows the load.")] = None,
     log_mb: Annotated[float, Option(help="Room for each model's log of answers.")] = 0,
@@ -114,12 +112,7 @@ def serve(
         emit(api.stop_serving() if stop else api.deploy(**settings), as_json)
         return
     with api.serve(**settings) as address:
-        print(
-            f"Serving at {address} with a form at /docs. Ctrl-C stops it.",
-            file=sys.stderr,
-            flush=True,
-        )
-        threading.Event().wait()
+        wait_until_interrupted(f"Serving at {address} with a form at /docs")
 
 
 @app.command()

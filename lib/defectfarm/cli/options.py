@@ -8,6 +8,7 @@ from typer import Argument, Option
 from defectfarm.errors import UserError
 
 Sources = Annotated[list[Path], Argument(help="Manifests, KLARF files, folders or images.")]
+Host = Annotated[str, Option(help="Any but loopback needs DEFECTFARM_API_KEY.")]
 Columns = Annotated[
     list[str] | None,
     Option(metavar="OURS=THEIRS", help="A manifest's own header, as in label=Class. Repeat it."),

@@ -1,6 +1,8 @@
 """Prints a command's result for a person, or as one JSON object."""
 
 import json
+import sys
+import threading
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -34,6 +36,11 @@ def emit_rows(result: dict[str, Any], as_json: bool, key: str, columns: Sequence
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def wait_until_interrupted(message: str) -> None:
+    print(f"{message}. Ctrl-C stops it.", file=sys.stderr, flush=True)
+    threading.Event().wait()
 
 
 def _text(value: Any) -> str:

@@ -60,6 +60,8 @@ class DatasetRecord(Record):
     """Which of a KLARF defect's images it holds."""
     class_codes: dict[str, int] = {}
     """The number of each class in the KLARF files that it came from."""
+    labelled_until: str = ""
+    """The last event of its labelling campaign that its labels include."""
 
     def versioned(self, table: pd.DataFrame) -> "DatasetRecord":
         digest = hashlib.sha256(

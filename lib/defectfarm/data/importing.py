@@ -110,7 +110,7 @@ def _settled(source: Source, terms: Terms, onto: Dataset | None) -> dict[str, An
         "split_by_lot": terms.split_by_lot or bool(before and before.split_by_lot),
         "klarf_image": image or (before and before.klarf_image),
         "class_codes": (before.class_codes if before else {}) | source.class_codes,
-    } | (before.model_dump(include={"lineage"}) if before else {})
+    } | (before.model_dump(include={"lineage", "labelled_until"}) if before else {})
 
 
 def _describe(table: pd.DataFrame, name: str, settled: dict[str, Any]) -> DatasetRecord:

@@ -39,7 +39,7 @@ class Preprocessing(BaseModel):
     """Whether training said where each defect was, so that the centre would be only a guess."""
 
     def apply(self, frame: Frame, position: Position | None = None) -> Pixels:
-        patch = self._to_8_bits(self._cut(frame, position))
+        patch = self.to_8_bits(self._cut(frame, position))
         if patch.shape == (self.size, self.size, self.channels):
             return patch
         image = Image.fromarray(patch[..., 0] if patch.shape[2] == 1 else patch)
@@ -81,7 +81,7 @@ class Preprocessing(BaseModel):
         beyond = np.maximum(past, 0)
         return np.pad(patch, beyond, "edge")
 
-    def _to_8_bits(self, patch: Frame) -> Pixels:
+    def to_8_bits(self, patch: Frame) -> Pixels:
         if patch.dtype == np.uint8:
             return patch
         if self.levels is None:

@@ -139,7 +139,7 @@ class Tuned(Network):
         from timm.models import group_parameters
 
         network = self.body.network
-        found = group_parameters(network, network.group_matcher(coarse=True), output_values=True)
+        found = group_parameters(network, network.group_matcher(coarse=True), return_values=True)
         return [found[stage] for stage in sorted(found)]
 
 

@@ -1,17 +1,40 @@
 """Who may ask: anyone with the key, or without one, only programs on this machine."""
 
 import hashlib
+import os
 import secrets
+import socket
 from urllib.parse import urlsplit
 
 from fastapi import Request
 
 from defectfarm.errors import UserError
-from defectfarm.serving.settings import is_loopback
+from defectfarm.serving.settings import KEY_VARIABLE, is_loopback
+
+_SHORTEST_KEY = 16
 
 
 class NoAccessError(UserError):
     pass
+
+
+def key_from_environment(needed: bool) -> str | None:
+    key = os.environ.get(KEY_VARIABLE, "").strip() or None
+    if needed and len(key or "") < _SHORTEST_KEY:
+        raise UserError(
+            f"Set {KEY_VARIABLE} to {_SHORTEST_KEY} characters or more: "
+            "it would be open to the network."
+        )
+    return key
+
+
+def listening(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port))
+    except (OSError, OverflowError) as error:
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}."
+        ) from error
 
 
 def digest(key: str) -> bytes:

@@ -1,4 +1,4 @@
-"""The HTTP app: both protocols, health, metrics and one form of error."""
+"""The HTTP app: both protocols, health and metrics."""
 
 from typing import Any
 
@@ -7,22 +7,12 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.exceptions import HTTPException
 
 from defectfarm import __version__
-from defectfarm.errors import LimitError, NotFoundError, StorageError, UserError
 from defectfarm.serving import v1, v2
-from defectfarm.serving.access import NoAccessError, check_access
-from defectfarm.serving.library import UnavailableError
+from defectfarm.serving.access import check_access
+from defectfarm.serving.refusals import answer_errors
 from defectfarm.serving.service import Service
-
-_STATUS = {
-    NoAccessError: 401,
-    NotFoundError: 404,
-    LimitError: 413,
-    StorageError: 503,
-    UnavailableError: 503,
-}
 
 
 def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
@@ -43,13 +33,7 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
     for protocol in (v1, v2):
         app.include_router(protocol.routes(service), dependencies=guarded)
 
-    @app.exception_handler(UserError)
-    async def refuse(request: Request, error: UserError) -> JSONResponse:
-        return _error(str(error), _STATUS.get(type(error), 400))
-
-    @app.exception_handler(HTTPException)
-    async def no_such_route(request: Request, error: HTTPException) -> JSONResponse:
-        return _error(error.detail, error.status_code, error.headers)
+    answer_errors(app)
 
     @app.get("/v2/health/live", tags=["health"])
     async def live() -> dict[str, Any]:
@@ -66,7 +50,3 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
         return Response(service.metrics.of_all_replicas(), media_type=CONTENT_TYPE_LATEST)
 
     return app
-
-
-def _error(message: str, status: int, headers: Any = None) -> JSONResponse:
-    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)

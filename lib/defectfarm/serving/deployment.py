@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -17,14 +16,13 @@ from ray.serve.schema import LoggingConfig
 from defectfarm.errors import UserError
 from defectfarm.farm.startup import ray_session
 from defectfarm.registry.predictor import can_use_a_gpu
-from defectfarm.serving.access import digest
-from defectfarm.serving.settings import KEY_VARIABLE, Serving, is_loopback
+from defectfarm.serving.access import digest, key_from_environment, listening
+from defectfarm.serving.settings import Serving, is_loopback
 from defectfarm.workspace.storage import home
 
 _APP = "defectfarm"
 _QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
 _MOST_REPLICAS = 16
-_SHORTEST_KEY = 16
 _REQUEST_SECONDS = 120
 # Handlers hold the loop for milliseconds at most, so Serve needs no second thread or loop.
 _FAST_PATH = {
@@ -32,19 +30,23 @@ _FAST_PATH = {
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
     "RAY_SERVE_PROXY_USE_GRPC": "1",
     "RAY_SERVE_FREEZE_GC_ON_STARTUP": "1",
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    # Otherwise each copy of a large body maps fresh memory, and faults it in page by page.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
 
 
 def application(arguments: dict[str, Any]) -> serve.Application:
     """For a Serve config or a RayService. Those listen on every interface, so a key is required."""
     _check_rays_token()
-    return _bound(Serving.checked(arguments), _key(needed=True))
+    return _bound(Serving.checked(arguments), key_from_environment(needed=True))
 
 
 @contextmanager
 def endpoint(settings: Serving) -> Iterator[str]:
     """Serves every promoted model until the block ends, and gives the address."""
-    _key(needed=not is_loopback(settings.host))
+    key_from_environment(needed=not is_loopback(settings.host))
     with ray_session():
         address = _deploy(settings)
         try:
@@ -74,7 +76,7 @@ def _check_on_a_cluster() -> None:
 def _deploy(settings: Serving) -> str:
     _check_rays_token()
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    key = _key(needed=not is_loopback(settings.host))
+    key = key_from_environment(needed=not is_loopback(settings.host))
     if _get_global_client(raise_if_no_controller_running=False) is None:
         options = {
             "host": settings.host,
@@ -108,16 +110,6 @@ def _remove() -> None:
         serve.delete(_APP)
 
 
-def _key(needed: bool) -> str | None:
-    key = os.environ.get(KEY_VARIABLE, "").strip() or None
-    if needed and len(key or "") < _SHORTEST_KEY:
-        raise UserError(
-            f"Set {KEY_VARIABLE} to {_SHORTEST_KEY} characters or more: "
-            "this endpoint would be open to the network."
-        )
-    return key
-
-
 def _bound(settings: Serving, key: str | None) -> serve.Application:
     key_digest, log_bytes = digest(key) if key else None, int(settings.log_mb * 1e6)
 
@@ -127,11 +119,11 @@ def _bound(settings: Serving, key: str | None) -> serve.Application:
         return build_app(key_digest, log_bytes)
 
     cluster = ray.cluster_resources()
-    most = int(min(max(cluster.get("CPU", 1) - 1, 1), _MOST_REPLICAS))  # the proxy takes a CPU
+    most = int(min(max(cluster.get("CPU", 1), 1), _MOST_REPLICAS))
     scaling = {
         "min_replicas": settings.replicas or 1,
         "max_replicas": settings.replicas or most,
-        "target_ongoing_requests": 8,
+        "target_ongoing_requests": 6,
         "upscale_delay_s": 5,
     }
     deployment = serve.deployment(
@@ -152,10 +144,5 @@ def _bound(settings: Serving, key: str | None) -> serve.Application:
 
 
 def _free_port(settings: Serving) -> int:
-    try:
-        with socket.create_server((settings.host, settings.port)) as probe:
-            return int(probe.getsockname()[1])
-    except OSError as error:
-        raise UserError(
-            f"Cannot serve on {settings.host}:{settings.port}: {error.strerror}."
-        ) from error
+    with listening(settings.host, settings.port) as probe:
+        return int(probe.getsockname()[1])

@@ -20,7 +20,7 @@ class Serving(Settings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     replicas: int | None = Field(None, ge=1, le=1000)
-    """Unset, from one to one fewer than there are CPUs, with the load."""
+    """Unset, from one to one for each CPU, with the load."""
     log_mb: float = Field(0, ge=0)
     """Room for each model's log of answers and marked images. 0 keeps none."""
 

@@ -85,8 +85,8 @@ class Location:
         ):
             return bytes(stream.read())
 
-    def write_bytes(self, content: bytes) -> None:
-        """Readers see the whole file or none of it."""
+    def write_bytes(self, content: bytes, durably: bool = False) -> None:
+        """Readers see the whole file or none of it. Written `durably`, it outlasts a power cut."""
         with self._naming_failure("write"):
             if not isinstance(self.filesystem, fs.LocalFileSystem):
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:
@@ -97,7 +97,9 @@ class Location:
             draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
             try:
                 draft.write_bytes(content)
+                _flush(draft, durably)
                 draft.replace(path)
+                _flush(path.parent, durably)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -129,6 +131,15 @@ class Location:
             yield
         except OSError as error:
             raise StorageError(f"Cannot {verb} {self}: {error.strerror or error}.") from error
+
+
+def _flush(path: Path, is_wanted: bool) -> None:
+    if is_wanted:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def home() -> Location:

@@ -1,0 +1,71 @@
+"""Keeps a campaign's advice fresh from a Ray actor, so that the page never waits for training."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+
+from defectfarm.data.datasets import Dataset
+from defectfarm.experiments.simulate import SimulateJob
+from defectfarm.farm.actors import RETRIES, fetch
+from defectfarm.farm.resources import Allocation, allocate, present_nodes
+from defectfarm.labelling.adviser import Advice, Adviser
+from defectfarm.labelling.campaign import Campaign
+
+_CHANGES_A_ROUND = 10
+_IDLE_SECONDS = 4
+_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_AFTER_A_FAILURE = 30
+
+
+class _PoliteAdviser(Adviser):
+    def __init__(self, dataset: Dataset, job: SimulateJob, allocation: Allocation) -> None:
+        os.nice(10)  # the page and the browser come first
+        super().__init__(dataset, job, allocation.device())
+
+
+@contextmanager
+def advised(campaign: Campaign) -> Iterator[None]:
+    allocation = allocate(campaign.job, 1, present_nodes(), [])
+    # It reserves no CPU, so that a night's sweep cannot keep it out.
+    kind = ray.remote(_PoliteAdviser).options(
+        num_cpus=0, num_gpus=allocation.gpus, max_restarts=-1, max_task_retries=RETRIES
+    )
+    actor, stop = kind.remote(campaign.dataset, campaign.job, allocation), threading.Event()
+    thread = threading.Thread(target=_follow, args=(campaign, actor, stop), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        ray.kill(actor)
+
+
+def _follow(campaign: Campaign, actor: Any, stop: threading.Event) -> None:
+    ledger, task = campaign.ledger, None
+    advised_at, seen, changed_at = -_CHANGES_A_ROUND, 0, 0.0
+    while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+        try:
+            advice: Advice | None = None
+            if task and ray.wait([task], timeout=0)[0]:
+                advice = fetch(task)
+            with campaign.lock:
+                ledger.refresh()
+                if advice:
+                    campaign.take(advice)
+                    task, campaign.activity = None, ""
+                if ledger.changes != seen:
+                    seen, changed_at = ledger.changes, time.monotonic()
+                is_idle = time.monotonic() - changed_at > _IDLE_SECONDS
+                if not task and seen - advised_at >= (1 if is_idle else _CHANGES_A_ROUND):
+                    task = actor.advise.remote(ledger.codes(), ledger.classes, list(ledger.skipped))
+                    advised_at, campaign.activity = seen, "Learning in the background."
+        except Exception as error:  # labelling goes on without advice
+            campaign.activity = f"Learning failed, and will be tried again: {error}"
+            task, advised_at = None, -_CHANGES_A_ROUND
+            stop.wait(_SECONDS_AFTER_A_FAILURE)

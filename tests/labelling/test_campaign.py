@@ -1,0 +1,133 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from defectfarm import api
+from defectfarm.data.datasets import Dataset
+from defectfarm.errors import UserError
+from defectfarm.labelling.adviser import Adviser
+from defectfarm.labelling.campaign import Campaign
+from defectfarm.labelling.finishing import store_labels
+from defectfarm.labelling.ledger import Event, Ledger
+from tests.helpers import QUICK_LABELLING
+
+
+def do(ledger, action, rows=(), **fields):
+    event = Event(
+        action=action, by="Ana", defects=ledger.dataset.table.id[list(rows)].tolist(), **fields
+    )
+    ledger.record(event)
+    return event
+
+
+@pytest.fixture
+def ledger(unlabelled):
+    ledger = Ledger(Dataset.open(unlabelled[0]))
+    ledger.train = np.flatnonzero(ledger.dataset.table.split == "train")
+    for name, row in zip("ab", ledger.train, strict=False):
+        do(ledger, "add", name=name)
+        do(ledger, "label", [row], name=name)
+    return ledger
+
+
+def test_a_merge_can_be_undone_and_a_late_label_follows_a_rename(ledger):
+    rows = ledger.train[:3]
+    merge = do(ledger, "rename", name="a", to="b")
+    assert (ledger.classes, ledger.labels[rows].tolist()) == (["b"], ["b", "b", ""])
+    do(ledger, "undo", to=merge.key)
+    do(ledger, "rename", name="a", to="c")
+    ledger.record(do(ledger, "label", rows[2:], name="a"))
+    for opened in (ledger, Ledger(ledger.dataset)):
+        assert (opened.classes, opened.labels[rows].tolist()) == (["c", "b"], ["c", "b", "c"])
+        assert opened.looks[rows[2]] == 1
+
+
+def test_what_would_spoil_the_labels_is_refused(ledger):
+    test_row = np.flatnonzero(ledger.dataset.table.split == "test")[:1]
+    for cause, action, rows, fields in [
+        ("not a defect of the train", "label", test_row, {"name": "a"}),
+        ("no class 'z'", "label", ledger.train[:1], {"name": "z"}),
+        ("only in case", "add", [], {"name": "A"}),
+        ("needs a name", "rename", [], {"name": "a", "to": " "}),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            do(ledger, action, rows, **fields)
+
+
+def test_stored_labels_say_who_and_when_and_a_later_correction_stands(ledger, manifest):
+    name, row = ledger.dataset.record.name, ledger.train[0]
+    stored = store_labels(name)
+    defect = stored.table.iloc[row]
+    assert (defect.label, defect["meta.labelled_by"]) == ("a", "Ana")
+    assert pd.Timestamp(defect["meta.labelled_at"]) <= pd.Timestamp.now("UTC")
+    assert store_labels(name).record.version == stored.record.version
+    correction = stored.table[row : row + 1][["image", "pixel_x", "pixel_y"]].assign(label="z")
+    correction.to_csv(manifest.with_name("correction.csv"), index=False)
+    api.import_dataset(manifest.with_name("correction.csv"), name=name, relabel=True)
+    assert Ledger(Dataset.open(name)).labels[row] == "z"
+
+
+def test_tabs_get_different_defects_with_a_share_of_checks_and_none_of_the_test_split(unlabelled):
+    campaign = Campaign(unlabelled[0])
+    first, second = (campaign.hand_out(tab, [], 50) for tab in "ab")
+    splits = campaign.dataset.table.split[first + second].value_counts()
+    assert len({*first, *second}) == 100
+    assert splits.to_dict() == {"train": 85, "validation": 15}
+
+
+def test_a_wrong_label_comes_back_once_and_checks_train_nothing(wafers, unlabelled):
+    campaign = Campaign(unlabelled[0], [*QUICK_LABELLING, "epochs=30", "use_pool=false"])
+    ledger, splits = campaign.ledger, campaign.dataset.table.split
+    train = np.flatnonzero(splits == "train")
+    for name in wafers.record.classes:
+        do(ledger, "add", name=name)
+        do(
+            ledger,
+            "label",
+            np.flatnonzero((splits != "test") & (wafers.table.label == name)),
+            name=name,
+        )
+    wrong = train[wafers.table.label[train] == "particle"][:5]
+    do(ledger, "label", wrong, name="good")
+    ledger.looks.subtract(wrong.tolist())
+
+    def advice(labels):
+        return Adviser(campaign.dataset, campaign.job, torch.device("cpu")).advise(
+            labels, ledger.classes, []
+        )
+
+    campaign.take(advice(ledger.codes()))
+    assert len(set(wrong) & set(campaign.advice.doubted)) >= 3
+    assert len(campaign.advice.doubted) < len(train) / 20
+    other_checks = np.where(splits == "validation", 0, ledger.codes())
+    assert advice(other_checks).suggestions == campaign.advice.suggestions
+    assert campaign.status()["accuracy"]["checks"] == (splits == "validation").sum()
+
+    [row] = campaign.hand_out("a", [], 1)
+    assert campaign.purpose(row) == "second look"
+    do(ledger, "label", [row], name=ledger.labels[row])
+    assert row not in campaign.hand_out("a", [], 100)
+
+
+def test_a_batch_goes_out_and_comes_back_as_excel_saves_it(unlabelled, tmp_path):
+    name, truth = unlabelled
+    file = api.send_batch(name, tmp_path / "one", *QUICK_LABELLING, count=40)["batch"]
+    batch = pd.read_csv(file)
+    assert all((tmp_path / "one" / image).is_file() for image in [*batch.image, *batch.frame])
+    labels = ["=" + truth[image[7:-4]] for image in batch.image]
+    filled = batch.assign(label=["'" + label for label in labels[:-1]] + [""])
+    filled.assign(image=[*filled.image[:-1], "other.png"]).to_csv(file, index=False)
+    with pytest.raises(UserError, match="row 41: the image is not from this campaign"):
+        api.take_batch(name, file)
+    filled.to_csv(file, sep=";", index=False, encoding="utf-8-sig")
+    assert api.take_batch(name, file, "Bo") == {
+        "labelled": 39,
+        "blank": 1,
+        "new_classes": sorted(set(labels[:-1])),
+    }
+    assert api.take_batch(name, file)["labelled"] == 0
+
+    second = pd.read_csv(api.send_batch(name, tmp_path / "two", count=20)["batch"])
+    assert not set(second.image) & set(batch.image)
+    assert second.suggestion.dropna().str.startswith("'=").sum() >= 15
