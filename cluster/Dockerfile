@@ -9,6 +9,7 @@ RUN apt-get update \
 
 COPY pyproject.toml constraints.txt README.md /src/
 COPY lib /src/lib
+COPY jobs /src/jobs
 RUN pip install --no-cache-dir --constraint /src/constraints.txt /src && rm -r /src
 COPY jobs /opt/defectfarm/jobs
 

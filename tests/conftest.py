@@ -28,12 +28,13 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_workspace(tmp_path_factory):
-    """No test sees the user's workspace, cache or cluster."""
+    """No test sees the user's workspace, cache, weights or cluster."""
     folder = tmp_path_factory.mktemp("shared")
     with patch.dict(
         os.environ,
         DEFECTFARM_HOME=str(folder / "workspace"),
         DEFECTFARM_CACHE=str(folder / "cache"),
+        DEFECTFARM_WEIGHTS=str(folder / "no-weights"),
         RAY_AUTH_TOKEN=os.urandom(32).hex(),
     ):
         os.environ.pop("RAY_ADDRESS", None)
@@ -79,6 +80,12 @@ def untrained_weights(untrained_weights_folder, monkeypatch):
     monkeypatch.setenv("DEFECTFARM_WEIGHTS", str(untrained_weights_folder))
     yield
     perceptual_on.cache_clear()
+
+
+@pytest.fixture
+def real_weights(monkeypatch):
+    """From Hugging Face."""
+    monkeypatch.delenv("DEFECTFARM_WEIGHTS")
 
 
 @pytest.fixture(scope="session")

@@ -117,7 +117,7 @@ def run(
     resume: str | None = None,
     dry_run: bool = False,
 ) -> Result:
-    """Runs a job file, or its contents as a mapping. Overrides look like `filter.eps=5`.
+    """Runs a job file, a shipped job by its name, or a mapping. Overrides look like `filter.eps=5`.
 
     `resume` goes on with that run, whose own job is used if `job` is None.
     """
@@ -132,6 +132,18 @@ def run(
     from defectfarm.farm.runner import run_job
 
     return run_job(loaded, earlier, dry_run)
+
+
+def jobs(out: Path | str | None = None) -> Result:
+    """The shipped jobs. With `out`, they are copied into that folder to edit."""
+    from defectfarm.shipped import copy_jobs, shipped_jobs
+
+    if out:
+        copy_jobs(Path(out))
+    headings = {
+        name: file.read_text("utf-8").partition("\n")[0] for name, file in shipped_jobs().items()
+    }
+    return {"jobs": [{"job": name, "does": text.lstrip("# ")} for name, text in headings.items()]}
 
 
 def report(run: str) -> Result:

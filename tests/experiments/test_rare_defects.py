@@ -197,6 +197,6 @@ def test_balancing_repeats_defects_to_match_the_good_images(added, share, real):
 
 
 @pytest.mark.slow
-def test_the_default_on_real_weights_catches_epoxy_defects(epoxy):
+def test_the_default_on_real_weights_catches_epoxy_defects(epoxy, real_weights):
     run = run_inline(QUICK_COMPARISON | {"recognisers": "default", "size": "auto"})
     assert run.state().metrics["methods"][0]["auroc"] > 0.85

@@ -19,14 +19,17 @@ LABELS = np.arange(120) % 3
 NOISE = np.random.default_rng(0).integers(60, size=(120, 16, 16, 3))
 PIXELS = torch.from_numpy((NOISE + 150 * np.eye(3)[LABELS, None, None]).astype(np.uint8))
 EVERY, TAUGHT, UNSEEN = np.arange(120), np.arange(90), np.arange(90, 120)
-each_model = pytest.mark.parametrize("name", MODELS)
+SLOW = ("dinov2", "dinov2-tuned", "resnet18-tuned")
+each_model = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
+)
+pytestmark = pytest.mark.usefixtures("untrained_weights")
 
 
 def fitted(name, rows=TAUGHT, seed=0, pixels=PIXELS, labels=LABELS, **training):
     model = build(name, Shape(3, 16, 4), seed)
-    model.fit(
-        Lesson(pixels, rows, labels[rows], Training(**{"epochs": 15} | training), seed), Worker()
-    )
+    training = Training(**{"epochs": 15} | training)
+    model.fit(Lesson(pixels, rows, labels[rows], training, seed), Worker())
     return model
 
 

@@ -141,7 +141,7 @@ def test_pasting_carries_the_defect_and_leaves_the_originals(centred):
 
 
 @pytest.mark.slow
-def test_lpips_on_the_real_weights_tells_a_small_change_from_noise():
+def test_lpips_on_the_real_weights_tells_a_small_change_from_noise(real_weights):
     with warnings.catch_warnings(action="ignore"):
         linear = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False).lins[0].model[-1].weight
     perceptual = perceptual_on(CPU)

@@ -95,7 +95,8 @@ def typiclust(pool: Candidates) -> Rows:
 
 def herding(pool: Candidates) -> Rows:
     """Bae et al. (2025), uncertainty herding: each pick covers the most doubt that is left."""
-    doubt = (1 - pool.margins + 1e-6) * pool.weights
+    # Squared, or the slight doubt about many sure images would outweigh the real doubts.
+    doubt = ((1 - pool.margins) ** 2 + 1e-9) * pool.weights
     places = np.arange(len(doubt))
     if len(places) > _SHORTLIST:  # drawn by their doubt, so each then counts the same
         places = pool.random.choice(places, _SHORTLIST, replace=False, p=doubt / doubt.sum())

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from defectfarm import api
 from defectfarm.cli.options import Columns, Image, Sources, pairs
-from defectfarm.cli.output import Json, emit
+from defectfarm.cli.output import Json, emit, emit_rows
 from defectfarm.cli.shelves import SHELVES, shelf_commands
 from defectfarm.errors import UserError
 
@@ -111,6 +111,15 @@ def run(
         as_json,
         [] if dry_run else ["run", "verdict", "report", "model", "review", "not_promoted"],
     )
+
+
+@app.command()
+def jobs(
+    out: Annotated[Path | None, Option(help="A folder to copy them into, to edit.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the shipped jobs, which `run` takes by name."""
+    emit_rows(api.jobs(out), as_json, "jobs", ["job", "does"])
 
 
 @app.command()

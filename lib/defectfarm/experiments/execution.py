@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import cast
@@ -16,6 +17,7 @@ import defectfarm
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import StorageError
 from defectfarm.experiments.job import Job, Unit
+from defectfarm.models.company import Company
 from defectfarm.models.worker import Milestone, Worker
 from defectfarm.settings import to_yaml
 from defectfarm.workspace.runs import Run, RunRecord, State, UnitRecord
@@ -77,6 +79,13 @@ class Assignment:
             [u for u in units if u.stage == stage] for stage in sorted({u.stage for u in units})
         ]
 
+    def execute_together(self, units: list[Unit], device: torch.device) -> None:
+        if len(units) == 1:
+            return self.execute(units[0], device)
+        company = Company()
+        with fixed_threads(self.job):  # for the whole, since the units end in any order
+            company.run([partial(self.execute, unit, device, company=company) for unit in units])
+
     def execute(
         self,
         unit: Unit,
@@ -84,6 +93,7 @@ class Assignment:
         rank: int = 0,
         world_size: int = 1,
         milestone: Milestone = Worker.milestone,
+        company: Company | None = None,
     ) -> None:
         """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint."""
         if not self.dataset.folder.exists():  # on a node that joined after the first check
@@ -93,7 +103,7 @@ class Assignment:
         folder, began = self.run.unit_folder(unit.name), time.perf_counter()
         checkpoint, progress = folder / "checkpoint.pt", self.progress(unit.name)
         worker = Worker(device, rank, world_size, checkpoint=checkpoint, milestone=milestone)
-        worker.checkpoint_seconds = self.job.checkpoint_seconds
+        worker.checkpoint_seconds, worker.company = self.job.checkpoint_seconds, company
         if rank == 0:
             worker.progress = _progress_writer(progress)
         with fixed_threads(self.job):
@@ -137,6 +147,7 @@ def _progress_writer(location: Location) -> Callable[[str, float | None], None]:
     return write
 
 
+@cache
 def _code_versions() -> dict[str, str]:
     """A submitted job has no git history, so the source is named by its hash."""
     sources = sorted(Path(defectfarm.__file__).parent.rglob("*.py"))

@@ -62,7 +62,7 @@ class Job(Settings):
     trial_defaults: ClassVar[dict[str, Any]] = {}
 
     kind: str
-    """`train`, `simulate`, `synthesize`, `compare`, `cluster` or `sweep`."""
+    """`train`, `distil`, `simulate`, `synthesize`, `compare`, `cluster` or `sweep`."""
     dataset: str
     """The name that it was imported under."""
     crop: Side | Literal["auto", "frame"] = "auto"
@@ -102,6 +102,10 @@ class Job(Settings):
 
     def check_one_method(self) -> None:
         """A sweep averages its job's units, which makes sense only for repeats of one method."""
+
+    def side_by_side(self) -> int:
+        """How many units an actor takes at once."""
+        return 1
 
     def stand_in(self, unit: Unit) -> Unit:
         """A unit of about the same cost that needs no other unit's files, for a dry run."""

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from defectfarm.errors import UserError, suggestion
 from defectfarm.experiments.cluster import ClusterJob
 from defectfarm.experiments.compare import CompareJob
+from defectfarm.experiments.distil import DistilJob
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.simulate import SimulateJob
 from defectfarm.experiments.synthesize import SynthesizeJob
@@ -16,6 +17,7 @@ from defectfarm.settings import explain
 
 WORKING_KINDS: dict[str, type[Job]] = {
     "train": TrainJob,
+    "distil": DistilJob,
     "simulate": SimulateJob,
     "synthesize": SynthesizeJob,
     "compare": CompareJob,

@@ -12,6 +12,7 @@ from defectfarm.experiments.job import Job
 from defectfarm.experiments.kinds import WORKING_KINDS, validated
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.settings import with_value
+from defectfarm.shipped import shipped_jobs
 
 KINDS: dict[str, type[Job]] = {**WORKING_KINDS, "sweep": SweepJob}
 _MAX_BYTES = 2**18
@@ -28,6 +29,13 @@ def load_job(source: Path | str | Mapping[str, Any], overrides: Sequence[str] = 
 
 
 def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file() and (shipped := shipped_jobs().get(path.stem)):
+        if str(path) != path.stem:
+            raise UserError(
+                f"{path} does not exist. `defectfarm run {path.stem}` runs the shipped job, and "
+                "`defectfarm jobs --out jobs` copies it to edit."
+            )
+        path = shipped
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise LimitError(f"{path} is too large for a job file.")

@@ -4,7 +4,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from defectfarm.active.loop import Loop
@@ -57,6 +56,9 @@ class SimulateJob(Arm, Job):
     target: float | None = Field(None, gt=0, le=1)
     """The score that labels are counted to. Unset, the best that random picks reach."""
 
+    stack: int = Field(1, ge=1, le=256)
+    """Units whose networks a worker trains as one. It is meant for GPUs, and changes rounding."""
+
     @field_validator("arms", mode="before")
     @classmethod
     def _without_removed_arms(cls, arms: Any) -> Any:
@@ -100,7 +102,7 @@ class SimulateJob(Arm, Job):
     def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
         plan, preprocessing = self.plan(unit.arm), self.arm_preprocessing(dataset, unit.arm)
         classes, scored = dataset.record.classes, held_out_rows(dataset)
-        pixels = torch.from_numpy(dataset.pixels(preprocessing)).to(worker.device)
+        pixels = worker.hold(dataset.pixels(preprocessing))
         model = build(plan.model, Shape.of(preprocessing, classes), unit.seed, worker.device)
         loop = Loop(
             plan, model, pixels, dataset.labelled("train"), WaferMap.of(dataset.table), unit.seed
@@ -154,6 +156,9 @@ class SimulateJob(Arm, Job):
             "area": float(area(labels, heights, labels[-1])),
             "labels": float(labels[-1]),
         }
+
+    def side_by_side(self) -> int:
+        return self.stack
 
     def usual_objective(self) -> dict[str, Literal["max", "min"]]:
         return {"area": "max"}

@@ -1,10 +1,10 @@
 """`train`: one classifier on all of the train split's labels."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-import torch
 
 from defectfarm.data import lineage
 from defectfarm.data.datasets import Dataset, Rows
@@ -21,7 +21,7 @@ from defectfarm.experiments.scoring import (
     reported_split,
 )
 from defectfarm.models.catalogue import MODELS, Learner, build
-from defectfarm.models.classifier import Lesson, Shape
+from defectfarm.models.classifier import Classifier, Lesson, Shape
 from defectfarm.models.worker import Worker
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.trained import TrainedModel
@@ -60,11 +60,20 @@ class TrainJob(Learner, Job):
         if self.batch_size and self.batch_size < 2 * workers:
             raise UserError(f"batch_size is {self.batch_size}: too few for {workers} workers.")
 
+    def course(
+        self, unit: Unit, dataset: Dataset, worker: Worker, run: Run
+    ) -> tuple[Classifier, Lesson]:
+        """The untrained model, and what it is to learn."""
+        crops, rows, labels = self._training_set(dataset)
+        shape = Shape.of(self.preprocessing(dataset), dataset.record.classes)
+        unlabelled = dataset.unlabelled("train")
+        lesson = Lesson(worker.hold(crops), rows, labels, self, unit.seed, unlabelled=unlabelled)
+        return build(self.model, shape, unit.seed, worker.device), lesson
+
     def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
         preprocessing, classes = self.preprocessing(dataset), dataset.record.classes
-        crops, rows, labels = self._training_set(dataset)
-        pixels = torch.from_numpy(crops).to(worker.device)
-        model = build(self.model, Shape.of(preprocessing, classes), unit.seed, worker.device)
+        model, lesson = self.course(unit, dataset, worker, run)
+        pixels = lesson.pixels
 
         def validation_scores() -> dict[str, float]:
             held_out = dataset.labelled("validation")
@@ -75,10 +84,7 @@ class TrainJob(Learner, Job):
             worker.progress(f"step {done} of {total}", done / total)
             worker.milestone(done / total, validation_scores)
 
-        lesson = Lesson(
-            pixels, rows, labels, self, unit.seed, None, on_progress, dataset.unlabelled("train")
-        )
-        model.fit_with_checkpoints(lesson, worker)
+        model.fit_with_checkpoints(replace(lesson, on_progress=on_progress), worker)
         if worker.rank > 0:
             return Outcome({})
         scored = held_out_rows(dataset)
@@ -109,30 +115,39 @@ class TrainJob(Learner, Job):
         )
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
+        table = self.gather(run, dataset, "metrics")
         (run.folder / "metrics.parquet").write_table(
-            self.gather(run, dataset, "metrics").drop(columns="arm")
+            table if table.arm.any() else table.drop(columns="arm")
         )
         title, labels = f"Training {self.model} on {dataset.title}", len(dataset.labelled("train"))
         if (split := reported_split(dataset)) is None:
-            return Report(title, ["There is no score: no labelled image was held out."], [])
-        guesses = self.gather(run, dataset, "guesses").guess.to_numpy().reshape(self.seeds, -1)
-        answers = classification.Answers(
-            dataset, split, {self.model: by_split(dataset, guesses)[split]}
-        )
-        scores = answers.scores(self.model)
+            return Report(
+                title,
+                ["There is no score: no labelled image was held out.", *choice_sentences(run)],
+                [],
+            )
+        guesses = {
+            arm or self.model: by_split(dataset, rows.guess.to_numpy().reshape(self.seeds, -1))[
+                split
+            ]
+            for arm, rows in self.gather(run, dataset, "guesses").groupby("arm", sort=False)
+        }
+        answers = classification.Answers(dataset, split, guesses)
+        scores, last = {name: answers.scores(name) for name in guesses}, [*guesses][-1]
         added = sum(dataset.sibling(name).record.rows for name in self.synthetic)
         taught = f"{labels:,} labels" + (f" and {added:,} synthetic images" if added else "")
-        verdict = (
-            f"From {taught}, {self.model} reached {percent(scores['accuracy'])} accuracy "
-            f"and {percent(scores['macro_f1'])} macro F1 on {len(answers.rows):,} {split} images."
-        )
+        verdict = [
+            f"From {taught}, {name} reached {percent(found['accuracy'])} accuracy "
+            f"and {percent(found['macro_f1'])} macro F1 on {len(answers.rows):,} {split} images."
+            for name, found in scores.items()
+        ]
         sections = [
-            classification.scores_section(answers, {self.model: f"{labels:,}"}),
+            classification.scores_section(answers, dict.fromkeys(guesses, f"{labels:,}")),
             classification.recall_section(answers),
             classification.confusion_section(answers),
             classification.errors_section(
-                answers, self.model, dataset.pixels(self.preprocessing(dataset))
+                answers, last, dataset.pixels(self.preprocessing(dataset))
             ),
         ]
-        headline = {"split": split, **{name: score.mean for name, score in scores.items()}}
-        return Report(title, [verdict, *choice_sentences(run)], sections, headline)
+        headline = {"split": split, **{name: score.mean for name, score in scores[last].items()}}
+        return Report(title, [*verdict, *choice_sentences(run)], sections, headline)

@@ -19,8 +19,8 @@ class UnitRunner:
     def ready(self) -> None:
         """Answers once the actor has a place on a node."""
 
-    def run(self, unit: Unit) -> None:
-        self._work.execute(unit, self._device)
+    def run(self, units: list[Unit]) -> None:
+        self._work.execute_together(units, self._device)
 
 
 def run_on_actors(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
@@ -30,8 +30,9 @@ def run_on_actors(work: Assignment, units: list[Unit], allocation: Allocation) -
         max_restarts=-1,
         max_task_retries=RETRIES,
     )
-    actors: list[Any] = [runner.remote(work, allocation) for _ in units[: allocation.teams]]
-    waiting = list(units)
+    size = work.job.side_by_side()
+    waiting = [units[start : start + size] for start in range(0, len(units), size)]
+    actors: list[Any] = [runner.remote(work, allocation) for _ in waiting[: allocation.teams]]
     # Only an actor that has started is given a unit, so a node that never comes holds none up.
     starting = {actor.ready.remote(): actor for actor in actors}
     working: dict[Any, Any] = {}

@@ -25,7 +25,7 @@ def preflight(job: Job, dataset: Dataset) -> Allocation:
         at_once = job.concurrent_trials or _MOST_TRIALS_AT_ONCE
         allocation = allocate(job.base, min(at_once, job.planned_trials or at_once), *nodes)
     else:
-        allocation = allocate(job, len(job.units(dataset)), *nodes)
+        allocation = allocate(job, math.ceil(len(job.units(dataset)) / job.side_by_side()), *nodes)
     _check_that_nodes_share_the_workspace()
     return allocation
 

@@ -11,12 +11,12 @@ from torch import Tensor
 from defectfarm.data.datasets import Rows
 from defectfarm.errors import UserError
 from defectfarm.models.classifier import Classifier, Lesson, Shape, Training
-from defectfarm.models.compact import CoarseCompact
+from defectfarm.models.compact import COARSE, CoarseCompact
 from defectfarm.models.pretrained import DINOV2, weights_file
 from defectfarm.models.transfer import USUAL_SIZE, FrozenDinoV2
 from defectfarm.models.worker import Precision, State, Worker, channels_last, seeded
 
-_COMPACT, _FROZEN = "compact-coarse", "dinov2"
+_COMPACT, _FROZEN = COARSE, "dinov2"
 _FOLDS = 3
 _MOST_JUDGED = 600
 _ENOUGH_HELD_OUT = 100
@@ -72,8 +72,8 @@ class Auto(Classifier):
         lead = (right[1] - right[0]).cpu().numpy()
         errors = lead.sum() / np.sqrt(max(np.abs(lead).sum(), 1))
         # Queries are the present learner's hardest images, so a rival must lead clearly.
-        needed = 0 if is_first else 1 if self._name == _COMPACT else -1
-        self._switch_to(_FROZEN if errors > needed else _COMPACT)
+        if is_first or abs(errors) > 1:
+            self._switch_to(_FROZEN if errors > 0 else _COMPACT)
         self._next_trial_at *= 2 if abs(errors) > _DECISIVE else 1
         self._reason = (
             f"On {right.shape[1]} of {len(lesson.rows):,} labels, each held out in turn, the "
@@ -84,7 +84,7 @@ class Auto(Classifier):
         """Whether the compact network and then DINOv2 got each held-out label right."""
         order = np.random.default_rng(lesson.seed).permutation(len(lesson.rows))[:_MOST_JUDGED]
         order = order[np.argsort(lesson.labels[order], kind="stable")]
-        alone = Worker(worker.device, progress=worker.progress)
+        alone = Worker(worker.device, progress=worker.progress, company=worker.company)
         style = lesson.training.model_dump(
             include={"turns", "precision", "augment", "class_weights"}
         )

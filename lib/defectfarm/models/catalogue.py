@@ -6,7 +6,7 @@ import torch
 
 from defectfarm.models.auto import Auto
 from defectfarm.models.classifier import Classifier, Shape, Training
-from defectfarm.models.compact import CoarseCompact, Compact
+from defectfarm.models.compact import COARSE, CoarseCompact, Compact
 from defectfarm.models.mlp import Perceptron
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.squeezenet import SqueezeNet
@@ -19,7 +19,7 @@ RECOGNISER = "recogniser:"
 MODELS: dict[str, type[Classifier]] = {
     "auto": Auto,
     "compact": Compact,
-    "compact-coarse": CoarseCompact,
+    COARSE: CoarseCompact,
     "dinov2": FrozenDinoV2,
     "dinov2-tuned": TunedDinoV2,
     "resnet18": FrozenResNet18,

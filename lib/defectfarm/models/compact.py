@@ -10,6 +10,7 @@ from defectfarm.models.classifier import Lesson, Shape, as_images
 from defectfarm.models.network import Network, Recipe
 from defectfarm.models.worker import Worker
 
+COARSE = "compact-coarse"
 _IMAGES_FOR_STATISTICS = 512
 
 

@@ -100,6 +100,7 @@ class Tuned(Network):
         label_smoothing=0.1,
         balance=_BALANCE,
     )
+    stackable = False
     is_loaded: Tensor
 
     def __init__(self, shape: Shape) -> None:

@@ -10,7 +10,9 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 import torch
 import torch.distributed as dist
+from numpy.typing import NDArray
 
+from defectfarm.models.company import Company
 from defectfarm.workspace.storage import Location
 
 State = dict[str, Any]
@@ -33,6 +35,7 @@ class Worker:
     checkpoint: Location | None = None
     checkpoint_seconds: float = 60
     milestone: Milestone = lambda share, scores: None
+    company: Company | None = None
     _saved_at: float = field(default_factory=time.monotonic, init=False)
 
     def restore(self) -> State | None:
@@ -72,9 +75,18 @@ class Worker:
             dist.all_gather(gathered, tensor)
         return gathered
 
-    def share(self, batch: torch.Tensor) -> torch.Tensor:
+    def share(self, batch: torch.Tensor, axis: int = 0) -> torch.Tensor:
         """This rank's part of a batch that every rank has drawn alike."""
-        return batch[self.rank :: self.world_size]
+        return batch[(slice(None),) * axis + (slice(self.rank, None, self.world_size),)]
+
+    def hold(self, pixels: NDArray[np.uint8]) -> torch.Tensor:
+        """On the device. A company holds one copy of each of the node's cached arrays."""
+        file = getattr(pixels, "filename", None)
+        held = self.company.held if self.company and file else {}
+        if file not in held:
+            held[file] = torch.from_numpy(pixels).to(self.device)
+        tensor: torch.Tensor = held[file]
+        return tensor
 
 
 def uses_bfloat16(device: torch.device, precision: Precision) -> bool:

@@ -14,6 +14,7 @@ from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.metrics import Labels
 from defectfarm.evaluation.novelty import Familiarity, unfamiliar, views
+from defectfarm.models.classifier import as_images
 from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.gate import check_is_no_worse
@@ -128,7 +129,9 @@ def _choose_unit(run: Run, wanted: str | None) -> str:
 
 
 def _checked_difference(model: TrainedModel, runtime: OnnxModel, pixels: Pixels) -> float:
-    expected = model.classifier.predict(torch.from_numpy(pixels), np.arange(len(pixels)))
+    with torch.no_grad():  # not through `predict`, which may use cached features of less precision
+        parts = as_images(torch.from_numpy(pixels)).split(4)
+        expected = torch.cat([model.classifier(part) for part in parts]).numpy()
     difference = float(np.abs(softmax(expected) - softmax(runtime.run(pixels)["logits"])).max())
     if not difference <= _TOLERANCE:
         raise UserError(

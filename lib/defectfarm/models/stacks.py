@@ -1,0 +1,53 @@
+"""Networks of one kind as a single module, since one small network leaves a GPU idle."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, stack_module_state, vmap
+
+if TYPE_CHECKING:
+    from defectfarm.models.network import Network
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class Stacked(nn.Module):
+    """It takes each network's images in turn, as one batch. Adam treats each weight on its own,
+    so one optimiser over the stack takes the steps that each would take alone.
+    """
+
+    def __init__(self, networks: Sequence["Network"]) -> None:
+        super().__init__()
+        self._networks = list(networks)
+        weights, self._stacked_buffers = stack_module_state(self._networks)  # type: ignore[arg-type]
+        self._names = list(weights)
+        self.weights = nn.ParameterList(weights.values())
+        self.optimiser = torch.optim.AdamW([{"params": self.weights, "share": 1}], fused=True)
+        for name, stacked in zip(self._names, self.weights, strict=True):
+            states = [
+                network.optimiser.state.get(network.get_parameter(name)) for network in networks
+            ]
+            if known := [state for state in states if state]:
+                moments = {m: torch.stack([state[m] for state in known]) for m in _MOMENTS}
+                # The fused step needs the moments to lie in memory as their weights do.
+                moments = {m: torch.empty_like(stacked).copy_(t) for m, t in moments.items()}
+                self.optimiser.state[stacked] = moments | {"step": known[0]["step"].clone()}
+
+    def forward(self, images: Tensor) -> Tensor:
+        pattern = self._networks[0].train(self.training)
+        state = dict(zip(self._names, self.weights, strict=True)) | self._stacked_buffers
+        each = vmap(lambda own, batch: functional_call(pattern, own, (batch,)))
+        return torch.flatten(each(state, images.unflatten(0, (len(self._networks), -1))), 0, 1)
+
+    @torch.no_grad()
+    def hand_back(self) -> None:
+        for number, network in enumerate(self._networks):
+            for name, stacked in self._stacked_buffers.items():
+                network.get_buffer(name).copy_(stacked[number])
+            for name, stacked in zip(self._names, self.weights, strict=True):
+                weight, state = network.get_parameter(name), self.optimiser.state[stacked]
+                weight.copy_(stacked[number])
+                moments = {m: torch.empty_like(weight).copy_(state[m][number]) for m in _MOMENTS}
+                network.optimiser.state[weight] = moments | {"step": state["step"].clone()}

@@ -1,0 +1,149 @@
+"""The kernel head, the choice between learners, the pool, stacks and distillation."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from defectfarm import api
+from defectfarm.errors import UserError
+from defectfarm.models.auto import Auto
+from defectfarm.models.catalogue import build
+from defectfarm.models.classifier import Lesson, Shape, Training
+from defectfarm.models.company import Company
+from defectfarm.models.kernel_head import KernelHead
+from defectfarm.models.worker import Worker
+from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, assignment, run_inline
+
+LABELS = np.arange(60) % 3
+NOISE = np.random.default_rng(0).integers(100, size=(60, 16, 16, 3))
+PIXELS = torch.from_numpy((NOISE + 150 * np.eye(3)[LABELS, None, None]).astype(np.uint8))
+SHAPE, EVERY = Shape(3, 16, 3), np.arange(60)
+
+
+def lesson(count, seed=0, pixels=PIXELS, round_=None, **training):
+    training = Training(**{"epochs": 20} | training)
+    return Lesson(
+        pixels, EVERY[:count], LABELS[:count], training, seed, round_, unlabelled=EVERY[count:50]
+    )
+
+
+def test_left_out_answers_are_those_of_a_head_that_never_saw_the_row():
+    features = torch.randn(40, 200, generator=torch.Generator().manual_seed(0))
+    features[:, :90] += 1.5 * torch.eye(3)[LABELS[:40]].repeat(1, 30)
+    labels = torch.from_numpy(LABELS[:40].copy())
+    labels[0] = 1
+    left_out = (head := KernelHead()).fit(features, labels, torch.ones(3))
+    assert (head(features).argmax(1) == labels).all()
+    assert left_out.argmax(1).tolist() == LABELS[:40].tolist()
+
+
+@pytest.mark.parametrize(
+    ("trials", "chosen"),
+    [
+        ([(20, 21), (20, 19)], ["dinov2", "dinov2"]),
+        ([(21, 20), (10, 20)], ["compact-coarse", "dinov2"]),
+        ([(10, 20), (20, 10)], ["dinov2", "compact-coarse"]),
+    ],
+)
+def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
+    untrained_weights, monkeypatch, trials, chosen
+):
+    results = iter(np.arange(30) < np.c_[list(right)] for right in trials)
+    monkeypatch.setattr(Auto, "_trial", lambda *_: next(results).astype(np.float32))
+    model, found = build("auto", SHAPE), []
+    for count in (6, 9, 12):  # 9 labels are too few for a new trial
+        model.fit(lesson(count, epochs=1), Worker())
+        found.append(model.outcome("auto")[0])
+    assert found == [chosen[0], *chosen]
+    (resumed := build("auto", SHAPE)).load_training_state(copy.deepcopy(model.training_state()))
+    assert (resumed.predict(PIXELS, EVERY[:12]) == model.predict(PIXELS, EVERY[:12])).all()
+
+
+def test_without_weights_auto_takes_the_compact_network_and_says_why(wafers):
+    run = run_inline(QUICK_TRAINING | {"model": "auto"})
+    assert "auto chose compact-coarse. DINOv2 could not be tried" in api.report(run.id)["html"]
+
+
+@pytest.mark.parametrize("model", ["dinov2", "resnet18-tuned"])
+def test_a_pretrained_learner_is_served_as_it_was_scored(epoxy, untrained_weights, model):
+    job = {"dataset": "epoxy", "model": model, "epochs": 1, "precision": "float32"}
+    run = run_inline(QUICK_TRAINING | job)
+    api.promote(run.id, model)
+    assert api.evaluate(model, "epoxy")["metrics"]["accuracy"] == run.state().metrics["accuracy"]
+    api.delete("models", model)
+
+
+def test_the_pool_is_learnt_from_and_nothing_beyond_it():
+    def weights(changed=slice(0), **training):
+        pixels, model = PIXELS.clone(), build("compact", SHAPE)
+        pixels[changed] = 255 - pixels[changed]
+        model.fit(lesson(12, pixels=pixels, **training), Worker())
+        return model.head.weight
+
+    assert torch.equal(weights(), weights(slice(50, None)))
+    assert not torch.equal(weights(), weights(slice(12, 50)))
+    assert torch.equal(weights(use_pool=False), weights(slice(12, 50), use_pool=False))
+
+
+@pytest.mark.parametrize("name", ["compact", "squeezenet", "mlp"])
+def test_a_stack_takes_the_steps_that_each_network_would_take_alone(name):
+    def two_rounds(model, seed, worker):
+        for round_ in range(2):  # the third network's longer course cannot join the others
+            model.fit(
+                lesson(9 + seed, seed, round_=round_, epochs=3 + seed // 2, precision="float32"),
+                worker,
+            )
+
+    alone, stacked = ([build(name, SHAPE, seed) for seed in range(3)] for _ in range(2))
+    for seed, model in enumerate(alone):
+        two_rounds(model, seed, Worker())
+    company = Company()
+    company.run(
+        [partial(two_rounds, m, seed, Worker(company=company)) for seed, m in enumerate(stacked)]
+    )
+    for one, other in zip(alone, stacked, strict=True):
+        assert other.predict(PIXELS, EVERY) == pytest.approx(one.predict(PIXELS, EVERY), abs=0.01)
+    assert np.ptp([model.predict(PIXELS, EVERY) for model in alone], axis=0).max() > 0.05
+
+
+def test_a_failure_ends_the_whole_company():
+    company = Company()
+
+    def fail():
+        raise UserError("no")
+
+    with pytest.raises(UserError, match="no"):
+        company.run([lambda: company.together("kind", 1, print), fail])
+
+
+def test_a_stacked_simulation_gives_the_plain_ones_curves(wafers, monkeypatch):
+    from defectfarm.models.stacks import Stacked
+
+    sizes, hand_back = [], Stacked.hand_back
+    monkeypatch.setattr(
+        Stacked, "hand_back", lambda self: (sizes.append(len(self._networks)), hand_back(self))
+    )
+    job = QUICK_SIMULATION | {"precision": "float32", "size": 16, "strategy": "random"}
+    plain, work = run_inline(job), assignment(job | {"stack": 4})
+    work.execute_together(work.unfinished(), torch.device("cpu"))
+    found, expected = (
+        work.job.gather(run, wafers, "curves").drop(columns="seconds") for run in (work.run, plain)
+    )
+    assert sizes == [4] * 3
+    pd.testing.assert_series_equal(found.accuracy, expected.accuracy, atol=0.03)
+
+
+def test_a_pupil_follows_its_teacher_and_is_what_gets_promoted(wafers):
+    job = {"kind": "distil", "size": 16, "epochs": 40, "pupil_steps": 600}
+    run = run_inline(QUICK_TRAINING | job)
+    teacher, pupil = (
+        (run.unit_folder(f"{arm}-seed0") / "guesses.parquet").read_table().guess
+        for arm in ("teacher", "pupil")
+    )
+    assert (teacher == pupil).mean() > 0.85 > teacher.value_counts(normalize=True).max()
+    assert api.promote(run.id, "pupil")["origin"]["unit"] == "pupil-seed0"
+    api.delete("models", "pupil")
