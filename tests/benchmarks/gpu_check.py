@@ -18,6 +18,7 @@ from defectfarm import api
 from defectfarm.data.datasets import Dataset
 from defectfarm.data.generated import generate
 from defectfarm.evaluation.calibration import softmax
+from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.loading import load_job
 from defectfarm.models.catalogue import MODELS, RECOGNISER, RECOGNISERS, build
 from defectfarm.models.classifier import Lesson, Shape, Training
@@ -43,8 +44,8 @@ def probabilities(name, dataset, device, precision):
     return softmax(model.predict(pixels, dataset.labelled("validation")))
 
 
-def classifier_gaps(dataset, device):
-    for name in MODELS:
+def classifier_gaps(dataset, device, names=MODELS):
+    for name in names:
         expected = probabilities(name, dataset, CPU, "float32")
         for precision, allowed in (("float32", TOLERANCE), ("auto", 3 * TOLERANCE)):
             gap = np.abs(probabilities(name, dataset, device, precision) - expected).mean()
@@ -101,6 +102,35 @@ def time_active_learning(manifest, dataset, device, rounds, size):
     )
 
 
+def time_stacks(manifest, dataset, device, rounds, size, stacks):
+    """Simulations an hour of the paper's recipe, with this many seeds trained as one."""
+    options = [f"rounds={rounds}", f"size={size}"]
+    plain_seconds, _ = timed(
+        yardstick, plain_active_learning, device, manifest, *(f"--{o}" for o in options)
+    )
+    for stack in stacks:
+        arm = [f"seeds={stack}", "arms={cnn: {filter: {scope: none}}}", "dataset=wafers"]
+        work = Assignment.create(
+            load_job(ROOT / "jobs/simulate-paper.yaml", options + arm), dataset
+        )
+        seconds, _ = timed(work.execute_together, work.unfinished(), device)
+        show(stack=stack, an_hour=3600 * stack / seconds, ratio=plain_seconds * stack / seconds)
+
+
+def stack_gap(dataset, device):
+    """Of two seeds' validation accuracy after one round, trained as one on the device."""
+    job = {"kind": "simulate", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 20}
+    job = load_job(job | {"seeds": 2, "rounds": 1, "arms": {"one": {}}, "precision": "float32"})
+    alone, stacked = (Assignment.create(job, dataset) for _ in range(2))
+    for unit in alone.unfinished():
+        alone.execute(unit, CPU)
+    stacked.execute_together(stacked.unfinished(), device)
+    found, expected = (
+        job.gather(work.run, dataset, "curves").accuracy for work in (stacked, alone)
+    )
+    yield "a stack of two", float((found - expected).abs().mean()), 3 * TOLERANCE
+
+
 def wafers(folder, count):
     manifest = generate("demo-wafers", folder, count=count)
     api.import_dataset(manifest, name="wafers")
@@ -119,6 +149,7 @@ def main(device: str = "cuda", quick: bool = False):
         manifest, dataset = wafers(folder / "source", 10 if quick else 50)
         for check, gap, allowed in chain(
             classifier_gaps(dataset, device),
+            stack_gap(dataset, device),
             cyclegan_gaps(device),
             recogniser_gaps(dataset, device),
         ):
@@ -126,6 +157,7 @@ def main(device: str = "cuda", quick: bool = False):
             passed &= gap <= allowed
         torch.backends.cudnn.allow_tf32 = True  # the default, which both sides are timed with
         time_active_learning(manifest, dataset, device, *((1, 16) if quick else (4, 90)))
+        time_stacks(manifest, dataset, device, *((1, 16, [2]) if quick else (4, 90, [8, 32])))
         size, width = (32, 4) if quick else (128, 64)
         for batch in (1, 4, 16, 64) if device.type == "cuda" else (1,):
             cyclegan_speed.compare(size, width, batch, device)

@@ -1,6 +1,6 @@
 """The paper's network and recipe, 2 seeds of 4 rounds, beside the plain PyTorch loop.
 
-Also times the default arm to the plain loop's final accuracy on DeepPCB.
+Also times the compact network to the plain loop's final accuracy on DeepPCB.
     python -m tests.benchmarks.paper_speed DATA
 """
 
@@ -60,6 +60,7 @@ def time_to_accuracy(manifest, plain_curves, budget):
     scale = np.mean([curve.seconds.iloc[-1] for curve in plain_curves]) / stored.seconds[ROUNDS - 1]
     plain_seconds = scale * stored.seconds.iloc[-1]
     job = ["jobs/simulate.yaml", "arms.random=null", "seeds=1", "workers=1", f"budget={budget}"]
+    job += ["model=compact", "use_pool=false", "start=50", "query=25", "strategy=least_margin"]
     seconds, [curve] = timed(ours, manifest, *job, cores="0")
     show(
         plain_accuracy=stored.accuracy.iloc[-1],

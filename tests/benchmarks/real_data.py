@@ -1,17 +1,19 @@
-"""Each real data set through import, simulate, train, promote and a served prediction.
+"""Each real data set through import, simulate, distil, promote and a served prediction.
 
 python -m tests.benchmarks.real_data DATA
 """
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import requests
 import typer
 
 from defectfarm import api
-from tests.benchmarks.harness import cold_workspace, defectfarm, show, timed
+from tests.benchmarks.harness import cold_workspace, defectfarm, show
 
+LABELS = (50, 100, 200, 250, 600, 700, 1200)
 SETTINGS = {"deeppcb": [], "wafer-optical": ["crop=180"]}
 
 
@@ -29,25 +31,36 @@ def served_accuracy(manifest, model, count=200):
     return (table.label == labels).mean()
 
 
-def main(data: Path, reports: Path | None = None):
+def learning_curves(name, settings, reports):
+    """Scores between two rounds are interpolated. Random picks go on to 1,200 labels."""
+    budgets = ["budget=700", "arms.random.budget=1200"]
+    simulation = defectfarm("run", "jobs/simulate.yaml", f"dataset={name}", *budgets, *settings)
+    curves = pd.read_parquet(Path(simulation["path"]) / "curves.parquet")
+    for split, rounds in curves.groupby("split"):
+        means = {arm: rows.groupby("labels").accuracy.mean() for arm, rows in rounds.groupby("arm")}
+        for arm, mean in means.items():
+            at = {n: np.interp(n, mean.index, mean) for n in LABELS if n <= mean.index[-1]}
+            show(data=name, arm=arm, split=split, accuracy=at)
+        enough = means["default"][means["default"] >= means["random"].iloc[-1]]
+        show(labels_to_match_random=int(enough.index[0]) if len(enough) else None)
+    show(verdict=simulation["verdict"])
+    if reports:
+        defectfarm("report", simulation["run"], "--out", reports / f"{name}.html")
+
+
+def main(data: Path, reports: Path | None = None, distilled_seeds: int = 5):
     for name, settings in SETTINGS.items():
         manifest = data.resolve() / name / "manifest.csv"
         with cold_workspace():
             defectfarm("import", manifest, "--name", name)
-            simulation = defectfarm("run", "jobs/simulate.yaml", f"dataset={name}", *settings)
-            curves = pd.read_parquet(Path(simulation["path"]) / "curves.parquet")
-            for (arm, split), rows in curves.groupby(["arm", "split"]):
-                means = rows.groupby("labels").accuracy.mean().to_dict()
-                show(data=name, arm=arm, split=split, accuracy=means)
-            show(verdict=simulation["verdict"])
-            if reports:
-                defectfarm("report", simulation["run"], "--out", reports / f"{name}.html")
-            seconds, run = timed(defectfarm, "run", "jobs/train.yaml", f"dataset={name}", *settings)
-            bundle = defectfarm("promote", run["run"], "--as", name)
+            learning_curves(name, settings, reports)
+            job = ["jobs/distil.yaml", f"dataset={name}", f"seeds={distilled_seeds}", *settings]
+            run = defectfarm("run", *job)
+            show(all_labels=run["verdict"])
+            bundle = defectfarm("promote", run["run"], "--as", name, "--unit", "teacher-seed0")
             show(
-                train_seconds=seconds,
-                trained=run["metrics"],
-                evaluated=defectfarm("evaluate", name, name),
+                trained=bundle["scores"]["test"]["accuracy"],
+                review=bundle["summary"],
                 onnx_difference=f"{bundle['onnx_difference']:.1e}",
                 served_accuracy=served_accuracy(manifest, name),
             )

@@ -88,7 +88,7 @@ def agreement(address, data):
 def overload(url, capacity):
     """A refused client waits the second that it is told to, so each offers one request a second."""
     body, headers = form([NOISE] * MANY)
-    statuses, times = load(url, body, headers, 15, connections=64 + round(4 * capacity)).T
+    statuses, times = load(url, body, headers, 15, connections=96 + round(5 * capacity)).T
     refused = times[statuses == 503] * 1000
     show(
         offered_over_capacity=len(statuses) / 15 / capacity,
@@ -108,6 +108,8 @@ def main(data: Path):
         show(bare_requests_per_second={f"{n} cores": bare_rate(onnx, n) for n in (1, 2)})
         with server("defectfarm", "serve") as address:
             url = f"{address}/v1/models/paper/predict"
+            show(ours_one_at_first=rate(url, NOISE, {}, 10))
+            load(url, NOISE, {}, 30)  # in which it adds a replica
             show(ours_one=rate(url, NOISE, {}, 60))
             show(ours_one_in_a_form=rate(url, *form([NOISE]), 10))
             show(ours_many=(many := rate(url, *form([NOISE] * MANY), SECONDS)))

@@ -91,7 +91,7 @@ def _measure(loaded: Loaded, content: bytes, shard: str) -> FrameFacts:
         darkest, brightest = float(frame.min()), float(frame.max())
         scale = 255 / images.full_scale(brightest, frame.dtype.name)
         plane = (plane.astype(np.float32).clip(0) * scale).astype(np.uint8)
-    image = Image.frombuffer("L", (width, height), np.ascontiguousarray(plane).data)
+    image = Image.frombuffer("L", (width, height), np.ascontiguousarray(plane))
     thumbnail = image.resize(
         (THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX, reducing_gap=2
     ).tobytes()

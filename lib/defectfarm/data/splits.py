@@ -42,7 +42,7 @@ def assign_splits(table: pd.DataFrame, seed: int = 0) -> pd.Series:
         deal(counts, split, shares, seed)
     # Blocks without labels are dealt too, since labels may come later.
     if len(waiting := table.block[~table.block.isin(labelled.block)]):
-        deal(np.bincount(waiting, minlength=len(split))[:, None] * 1.0, split, shares, seed)
+        deal(np.bincount(waiting, minlength=len(split))[:, None].astype(float), split, shares, seed)
     dealt = pd.Series(np.array(names)[split[table.block]], table.index, dtype=str)
     return table.split.where(table.split != "", dealt)
 

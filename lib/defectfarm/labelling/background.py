@@ -35,7 +35,8 @@ def advised(campaign: Campaign) -> Iterator[None]:
     kind = ray.remote(_PoliteAdviser).options(
         num_cpus=0, num_gpus=allocation.gpus, max_restarts=-1, max_task_retries=RETRIES
     )
-    actor, stop = kind.remote(campaign.dataset, campaign.job, allocation), threading.Event()
+    actor: Any = kind.remote(campaign.dataset, campaign.job, allocation)
+    stop = threading.Event()
     thread = threading.Thread(target=_follow, args=(campaign, actor, stop), daemon=True)
     thread.start()
     try:

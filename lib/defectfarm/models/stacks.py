@@ -21,7 +21,7 @@ class Stacked(nn.Module):
     def __init__(self, networks: Sequence["Network"]) -> None:
         super().__init__()
         self._networks = list(networks)
-        weights, self._stacked_buffers = stack_module_state(self._networks)  # type: ignore[arg-type]
+        weights, self._stacked_buffers = stack_module_state(self._networks)
         self._names = list(weights)
         self.weights = nn.ParameterList(weights.values())
         self.optimiser = torch.optim.AdamW([{"params": self.weights, "share": 1}], fused=True)

@@ -50,7 +50,8 @@ class Course:
         network, lesson = self.network, self.lesson
         style = lesson.training.model_dump_json(include={"turns", "precision", "augment"})
         timing = (self._batches.shape, self.pool_from, network.steps_done, network.steps_taken)
-        return type(network), network.shape, self.recipe, style, timing, lesson.pixels.data_ptr()
+        design = (type(network).__name__, network.shape, self.recipe)
+        return design, style, timing, lesson.pixels.data_ptr()
 
     def stretch(self, first: int) -> list[Tensor]:
         """For some steps: places in the lesson, rows, labels, draws, pool rows and their draws."""
@@ -78,11 +79,11 @@ def train(courses: Sequence[Course]) -> None:
     seen = torch.stack([course.network.seen for course in courses])[:, None]
 
     def crops(rows: Tensor) -> Tensor:
-        return network.prepared(as_images(pixels[rows.flatten()])).unflatten(0, rows.shape)
+        return torch.unflatten(network.prepared(as_images(pixels[rows.flatten()])), 0, rows.shape)
 
     def answers(module: nn.Module, images: Tensor) -> Tensor:
         with mixed_precision(device, training.precision):
-            return torch.as_tensor(module(images.flatten(0, 1))).unflatten(0, images.shape[:2])
+            return torch.unflatten(module(images.flatten(0, 1)), 0, images.shape[:2])
 
     def step(*batch: Tensor) -> None:
         # Weighed against the whole batch, so that several workers take the step of one.

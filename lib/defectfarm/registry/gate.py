@@ -2,8 +2,8 @@
 
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import UserError
-from defectfarm.registry.batch import evaluate
-from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.batch import evaluate, scores_by_name
+from defectfarm.registry.bundles import Bundle, BundleRecord
 from defectfarm.registry.predictor import Predictor
 
 _MEASURE = "macro_f1"
@@ -13,7 +13,9 @@ class RefusedError(UserError):
     """The current version stays."""
 
 
-def check_is_no_worse(candidate: Predictor, current: Bundle, dataset: Dataset) -> None:
+def check_is_no_worse(
+    candidate: BundleRecord, guesses: list[str], current: Bundle, dataset: Dataset
+) -> None:
     """Both are scored on the same images: the validation split of the candidate's data set."""
 
     def refuse(cause: str) -> RefusedError:
@@ -22,17 +24,16 @@ def check_is_no_worse(candidate: Predictor, current: Bundle, dataset: Dataset) -
             "`defectfarm promote --force` overrides this."
         )
 
-    if lacking := sorted(set(current.record.known_classes) - set(candidate.record.known_classes)):
+    if lacking := sorted(set(current.record.known_classes) - set(candidate.known_classes)):
         raise refuse(f"the candidate has not learnt {', '.join(map(repr, lacking))}")
-    if not candidate.record.calibrated:
+    if not candidate.calibrated:
         raise refuse("there are no unseen validation labels to compare the two on")
     try:
         theirs = evaluate(Predictor.open(current), dataset, "validation")
     except UserError as error:
         raise refuse(f"the current version cannot be scored on these images ({error})") from error
-    new, old = (
-        found["metrics"][_MEASURE] for found in (evaluate(candidate, dataset, "validation"), theirs)
-    )
+    new = scores_by_name(candidate, dataset, "validation", guesses)[_MEASURE]
+    old = theirs["metrics"][_MEASURE]
     if new < old:
         raise refuse(
             f"its macro F1 is {new:.4f} against {old:.4f}, on the {theirs['images']:,} "

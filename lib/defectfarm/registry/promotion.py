@@ -1,24 +1,22 @@
 """Makes one of a run's models the current version under a name."""
 
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
 import torch
 
-from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.data.datasets import Dataset
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.calibration import fit_temperature, softmax
-from defectfarm.evaluation.metrics import Labels
 from defectfarm.evaluation.novelty import Familiarity, unfamiliar, views
 from defectfarm.models.classifier import as_images
-from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard, Origin
+from defectfarm.registry.bundles import Bundle, BundleRecord, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.gate import check_is_no_worse
-from defectfarm.registry.predictor import FAMILIAR, ONNX, OnnxModel, Predictor
+from defectfarm.registry.predictor import FAMILIAR, ONNX, OnnxModel
 from defectfarm.registry.review import DEFAULT_PRECISION, Review, ValidationAnswers
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
 from defectfarm.registry.versions import VALIDATION
@@ -52,13 +50,18 @@ def promote(
     references, blocks = views(pixels[sample], embedding), dataset.table.block.to_numpy()[sample]
     familiarity = {view: Familiarity.fit(found, blocks) for view, found in references.items()}
 
-    validation, truth = _validation_labels(dataset, model.card, record.job)
-    calibrated = len(set(truth)) > 1  # good images alone say nothing of misses
+    # Cross-validation trains on the validation split too.
+    validation = dataset.labelled("validation")[: 0 if record.job.get("folds") else None]
+    names = [model.card.class_of(label) for label in dataset.table.label.iloc[validation]]
+    truth = pd.Index(model.card.classes).get_indexer(names)
+    guesses: list[str] = []
+    calibrated = len(set(truth) - {-1}) > 1  # good images alone say nothing of misses
     temperature, answers = 1.0, ValidationAnswers(confidence=[], right=[], unfamiliar=[])
     if calibrated:
         outputs = runtime.run(pixels[validation])
         logits = outputs["logits"]
-        temperature = fit_temperature(logits, truth)
+        guesses = [model.card.classes[best] for best in logits.argmax(1)]
+        temperature = fit_temperature(logits[truth >= 0], truth[truth >= 0])
         answers.confidence = softmax(logits, temperature).max(1).tolist()
         answers.right = (logits.argmax(1) == truth).tolist()
         answers.unfamiliar = unfamiliar(familiarity, pixels[validation], outputs.get("embedding"))
@@ -83,7 +86,7 @@ def promote(
         onnx_difference=difference,
     )
     if not force and name in Bundle.names():
-        check_is_no_worse(Predictor(candidate, runtime, familiarity), Bundle.open(name), dataset)
+        check_is_no_worse(candidate, guesses, Bundle.open(name), dataset)
     files = {
         WEIGHTS: model.weights(),
         ONNX: onnx,
@@ -94,17 +97,6 @@ def promote(
         VALIDATION: answers.model_dump_json().encode(),
     }
     return Bundle.publish(candidate, files)
-
-
-def _validation_labels(
-    dataset: Dataset, card: ModelCard, job: dict[str, Any]
-) -> tuple[Rows, Labels]:
-    """Rows that the model has not learnt from, and their places in its classes."""
-    # Cross-validation trains on the validation split too.
-    rows = dataset.labelled("validation")[: 0 if job.get("folds") else None]
-    names = [card.class_of(label) for label in dataset.table.label.iloc[rows]]
-    truth = pd.Index(card.classes).get_indexer(names)
-    return rows[truth >= 0], truth[truth >= 0]
 
 
 def _choose_unit(run: Run, wanted: str | None) -> str:

@@ -83,7 +83,7 @@ class _Reader:
         tokens, start = self.tokens, values.start
         low, high = np.searchsorted(tokens.semicolons, [values.start, values.stop])
         places = np.flatnonzero(holds_images).tolist()
-        starts, widths, pictures = [], [], {}
+        starts, widths, pictures = [], [], dict[int, list[Picture]]()
         for row, end in enumerate(tokens.semicolons[low:high].tolist()):
             extra, found = [0] * len(places), list[Picture]()
             for number, place in enumerate(places):

@@ -108,7 +108,7 @@ class Klarf:
         return found
 
     def pictures(self) -> dict[int, list[Picture]]:
-        found, start = {}, 0
+        found, start = dict[int, list[Picture]](), 0
         for rows in (rows for wafer in self.wafers for rows in wafer.lists):
             found |= {start + row: pictures for row, pictures in rows.pictures.items()}
             start += len(rows.cells)

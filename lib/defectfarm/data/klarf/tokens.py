@@ -47,7 +47,7 @@ class Tokens:
 
     @cached_property
     def semicolons(self) -> Indices:
-        return self.marks[self._first_bytes == ord(";")]
+        return np.asarray(self.marks[self._first_bytes == ord(";")])
 
     @cached_property
     def braces(self) -> Indices:

@@ -1,6 +1,8 @@
 """A sweep's best trial, table, study and report."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import optuna
@@ -46,7 +48,8 @@ def refit_name(run: Run, best: Result) -> str:
 def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
     """Also of a sweep that is not finished, which writes no table and says what it is."""
     results = records.results(run)
-    order = [result.number for result in ranked(job, results)]
+    best_first = ranked(job, results)
+    order = [result.number for result in best_first]
     rows = [
         result.model_dump(include={"number", "state", "error"})
         | {"rank": order.index(result.number) + 1 if result.number in order else None}
@@ -55,19 +58,18 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
         for result in results
     ]
     trials = pd.DataFrame(rows, columns=None if rows else ["number", "state", "rank"])
-    study = study_of(job, run, results)
-    front = [trial.user_attrs["number"] for trial in study.best_trials]
+    with _stored_study(job, run, results) as study:
+        front = [trial.user_attrs["number"] for trial in study.best_trials]
+        is_telling = len(order) >= _TRIALS_FOR_IMPORTANCE and len(job.search) > 1
+        importance = _importance(study) if is_telling else {}
     trials["on_front"] = trials.number.isin(front)
-    _write_study(job, run, results)
 
     whole = (run.folder / "best.yaml").exists()
     refit = None
     if whole:
         mixed = [key for key in trials if trials[key].dropna().map(type).nunique() > 1]
         (run.folder / "trials.parquet").write_table(trials.astype(dict.fromkeys(mixed, str)))
-        refit = (
-            Run(run.folder.parent / refit_name(run, ranked(job, results)[0])) if job.refit else None
-        )
+        refit = Run(run.folder.parent / refit_name(run, best_first[0])) if job.refit else None
     sweep = Sweep(
         title=f"A sweep of {job.of} on {dataset.title}",
         trials=trials,
@@ -76,9 +78,7 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
         keys=list(job.search),
         logarithmic=[key for key, space in job.search.items() if space.log],
         references=len(job.references),
-        importance=_importance(study)
-        if len(order) >= _TRIALS_FOR_IMPORTANCE and len(job.search) > 1
-        else {},
+        importance=importance,
         unfinished=None if whole else run.state().status,
         planned=job.planned_trials,
         refit=refit,
@@ -99,9 +99,10 @@ def _importance(study: optuna.Study) -> dict[str, float]:
     return optuna.importance.get_param_importances(searched) if len(searched.trials) > 1 else {}
 
 
-def _write_study(job: SweepJob, run: Run, results: list[Result]) -> None:
+@contextmanager
+def _stored_study(job: SweepJob, run: Run, results: list[Result]) -> Iterator[optuna.Study]:
     """As a journal file, which optuna-dashboard opens."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "study.log"
-        study_of(job, run, results, storage=JournalStorage(JournalFileBackend(str(path))))
+        yield study_of(job, run, results, storage=JournalStorage(JournalFileBackend(str(path))))
         (run.folder / path.name).write_bytes(path.read_bytes())

@@ -1,0 +1,50 @@
+"""The shipped config through Serve's own command, and replicas that follow the load."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+from ruamel.yaml import YAML
+
+from tests.benchmarks.load import load
+from tests.helpers import ROOT, free_port, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+def test_serve_deploy_takes_the_shipped_config_and_adds_a_replica_under_load(
+    promoted, defect, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
+    config, dashboard, port = YAML().load(ROOT / "serve/config.yaml"), free_port(), free_port()
+    config["http_options"]["port"] = port
+    YAML().dump(config, tmp_path / "config.yaml")
+    url = f"http://127.0.0.1:{port}/v1/models/wafers/predict?pixel_x=48&pixel_y=48"
+    headers = {"Authorization": f"Bearer {key}"}
+
+    def serve(*arguments):
+        line = [
+            Path(sys.executable).with_name("serve"),
+            *arguments,
+            "--address",
+            f"http://127.0.0.1:{dashboard}",
+        ]
+        return subprocess.run(line, capture_output=True, text=True, check=True).stdout
+
+    def has_scaled():
+        assert set(load(url, defect[0], headers, 5, 24)[:, 0]) == {200}
+        return "RUNNING: 2" in serve("status")
+
+    line = [sys.executable, ROOT / "cluster/local_head.py", "--port", str(dashboard)]
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as head:
+        try:
+            head.stdout.readline()
+            serve("deploy", tmp_path / "config.yaml")
+            wait_for(lambda: requests.post(url, defect[0], headers=headers), ignoring=OSError)
+            assert requests.post(url, defect[0]).status_code == 401
+            wait_for(has_scaled, 180)
+        finally:
+            head.send_signal(signal.SIGINT)
