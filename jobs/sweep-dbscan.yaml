@@ -6,6 +6,10 @@ dataset: demo-wafers  # synthetic, and generated on first use
 
 model: compact
 use_pool: false
+strategy: least_margin  # which, unlike herding, does not spread a batch by itself
+start: 50
+query: 25
+growth: 0.2
 size: 48
 budget: 300
 seeds: 3

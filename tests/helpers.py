@@ -21,6 +21,7 @@ from defectfarm.workspace.runs import State
 ROOT = Path(__file__).parents[1]
 QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 2}
 QUICK_SIMULATION = QUICK_TRAINING | {"kind": "simulate", "budget": 100, "seeds": 2}
+QUICK_SIMULATION |= {"start": 50, "query": 25, "growth": 0.2}
 
 QUICK_LABELLING = ["model=compact", "size=16", "epochs=5"]
 

@@ -22,7 +22,7 @@ def demo() -> dict[str, Any]:
     dataset = open_or_generate(_WAFERS)
     with ray_session():
         say("\nSimulating active learning beside random picks.")
-        reports = [_run(kind="simulate", **_WAFER_JOB, budget=200, seeds=3)]
+        reports = [_run(kind="simulate", **_WAFER_JOB, budget=200, seeds=3, start=50, query=25)]
         say("\nTraining on all labels with Ray Train, and promoting the model.")
         reports.append(_run(kind="train", **_WAFER_JOB, epochs=15, promote_as=_WAFERS))
         say("\nTraining a small CycleGAN to turn good epoxy drops into missing ones.")

@@ -44,7 +44,7 @@ def probabilities(name, dataset, device, precision):
     return softmax(model.predict(pixels, dataset.labelled("validation")))
 
 
-def classifier_gaps(dataset, device, names=MODELS):
+def classifier_gaps(dataset, device, names):
     for name in names:
         expected = probabilities(name, dataset, CPU, "float32")
         for precision, allowed in (("float32", TOLERANCE), ("auto", 3 * TOLERANCE)):
@@ -148,7 +148,7 @@ def main(device: str = "cuda", quick: bool = False):
         os.environ["DEFECTFARM_WEIGHTS"] = str(write_untrained_weights(folder / "weights"))
         manifest, dataset = wafers(folder / "source", 10 if quick else 50)
         for check, gap, allowed in chain(
-            classifier_gaps(dataset, device),
+            classifier_gaps(dataset, device, ["compact", "svm"] if quick else MODELS),
             stack_gap(dataset, device),
             cyclegan_gaps(device),
             recogniser_gaps(dataset, device),

@@ -27,11 +27,12 @@ def cold_workspace():
         yield Path(folder)
 
 
-def defectfarm(*arguments, cores=None):
+def defectfarm(*arguments, cores=None, as_json=True):
     """Runs a command as a user would, on `cores` if given, and returns its JSON."""
     pinned = ["taskset", "-c", cores] if cores else []
-    command = [*pinned, sys.executable, "-m", "defectfarm", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    command = [*pinned, sys.executable, "-m", "defectfarm", *map(str, arguments)]
+    printed = subprocess.check_output(command + ["--json"] * as_json, cwd=ROOT)
+    return json.loads(printed) if as_json else None
 
 
 def timed(function, *arguments, **options):
@@ -40,7 +41,7 @@ def timed(function, *arguments, **options):
     return time.perf_counter() - began, result
 
 
-def measured(*arguments):
+def measured(*arguments, **options):
     """A command's seconds and the peak of its processes' private memory, then its JSON."""
     import psutil
 
@@ -54,7 +55,7 @@ def measured(*arguments):
 
     before, peak = private(), 0
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(timed, defectfarm, *arguments)
+        running = pool.submit(timed, defectfarm, *arguments, **options)
         while not wait([running], 0.1).done:
             peak = max(peak, private() - before)
     seconds, result = running.result()

@@ -1,4 +1,4 @@
-"""Import beside decoding alone on the same cores, and 300,000 defects from 10,000 wafers.
+"""Import beside decoding alone on the same cores.
 
 python -m tests.benchmarks.import_speed DATA
 """
@@ -12,7 +12,7 @@ import typer
 from PIL import Image
 
 from defectfarm import api
-from tests.benchmarks.harness import cold_workspace, measured, show, timed
+from tests.benchmarks.harness import cold_workspace, show, timed
 from tests.benchmarks.synthetic import write_defects
 
 
@@ -24,7 +24,7 @@ def beside_decoding(name, manifest):
     """Both in this process, which has its imports, and with the files in the page cache."""
     files = [manifest.parent / image for image in pd.read_csv(manifest).image.unique()]
     rounds = []
-    for _ in range(1 if len(files) > 100_000 else 3):
+    for _ in range(3):
         with multiprocessing.get_context("fork").Pool() as pool, cold_workspace():
             decoding = timed(pool.map, decode, files)[0]
             rounds.append((decoding, timed(api.import_dataset, manifest, name="d")[0]))
@@ -38,13 +38,12 @@ def beside_decoding(name, manifest):
     )
 
 
-def main(data: Path, count: int = 300_000):
+def main(data: Path):
     for name in ("wafer-optical", "deeppcb"):
         beside_decoding(name, data / name / "manifest.csv")
-    with cold_workspace() as folder:
-        manifest = write_defects(folder / "in", count)
-        beside_decoding("synthetic", manifest)
-        show(command=measured("import", manifest, "--name", "d")[0])
+    for count, size in ((30_000, 64), (600, 1024)):
+        with cold_workspace() as folder:
+            beside_decoding(f"synthetic, {size} px", write_defects(folder / "in", count, size))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,8 @@ STOPWATCH = """() => {
   addEventListener("keydown", async ({ timeStamp }) => {
     const before = crop.dataset.id;
     const isTraining = document.getElementById("learner").textContent.includes("background");
-    do await new Promise(requestAnimationFrame); while (crop.dataset.id === before || !crop.complete);
+    do await new Promise(requestAnimationFrame);
+    while (crop.dataset.id === before || !crop.complete);
     setTimeout(() => waits.push([performance.now() - timeStamp, +isTraining]));  // after the paint
   }, true);
 }"""

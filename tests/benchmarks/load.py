@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import aiohttp
 import numpy as np
 import requests
+from tritonclient.http import InferenceServerClient, InferInput, InferRequestedOutput
 
 from defectfarm.data import images
 from tests.benchmarks.harness import ROOT, defectfarm
@@ -47,6 +48,14 @@ def server(module, *arguments, health="/v2/health/ready"):
 def form(files):
     request = requests.Request("POST", "http://127.0.0.1", files=[("file", file) for file in files])
     return (prepared := request.prepare()).body, {"Content-Type": prepared.headers["Content-Type"]}
+
+
+def inference(files):
+    """The same files as a request of the Open Inference Protocol."""
+    tensor = InferInput("image", [len(files)], "BYTES").set_data_from_numpy(np.array(files, object))
+    outputs = [InferRequestedOutput("label", binary_data=False)]
+    body, length = InferenceServerClient.generate_request_body([tensor], outputs)
+    return body, {"Inference-Header-Content-Length": str(length)}
 
 
 def load(url, body, headers, seconds, connections=16, check=lambda reply: None):

@@ -22,8 +22,8 @@ from defectfarm.data.datasets import Dataset
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
+from tests.benchmarks.bare import Bare
 from tests.benchmarks.harness import ROOT, cold_workspace, show
-from tests.benchmarks.litserve_peer import Bare
 from tests.benchmarks.load import NOISE, form, load, promote_the_papers_network, rate, server
 
 SECONDS = 20

@@ -32,7 +32,9 @@ CORES = 2
 def sweep(folder, job, trials):
     """The whole command, with Ray's start and the report."""
     search = {"search": {"learning_rate": {"log": RATES}}, "trials": trials, "refit": False}
-    (folder / "job.yaml").write_bytes(to_yaml({"kind": "sweep", "of": "train", **job, **search}))
+    (folder / "job.yaml").write_bytes(
+        to_yaml({"kind": "sweep", "of": "train", "model": "compact", **job, **search})
+    )
     seconds, run = timed(defectfarm, "run", folder / "job.yaml")
     table = pd.read_parquet(run["path"] + "/trials.parquet")
     assert (table.state == "complete").sum() == trials
@@ -86,7 +88,8 @@ def memory(folder, trials=500):
 
 
 def actors(folder):
-    job = ["run", "jobs/simulate.yaml", "seeds=2"]
+    job = ["run", "jobs/simulate.yaml", "seeds=2", "model=compact", "use_pool=false"]
+    job += ["strategy=least_margin", "start=50", "query=25", "growth=0.2"]
     one, two = (timed(defectfarm, *job, f"workers={workers}")[0] for workers in (1, 2))
     show(one_actor_seconds=one, two_actors_seconds=two, ratio=one / two)
 

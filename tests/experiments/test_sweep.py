@@ -102,7 +102,7 @@ def test_folds_divide_no_wafer_and_hold_no_test_image(wafers, folds, seed):
     "job",
     [
         QUICK_SWEEP,
-        QUICK_SWEEP | {"of": "simulate", "budget": 75},
+        QUICK_SWEEP | {"of": "simulate", "budget": 40},
         QUICK_COMPARISON
         | {"kind": "sweep", "of": "compare", "search": {"real_share": {"float": [0, 0.9]}}},
         QUICK_SYNTHESIS
@@ -175,7 +175,7 @@ def test_a_time_budget_ends_the_sweep_and_holds_across_resumptions(wafers):
 
 @pytest.mark.parametrize(
     ("changes", "shares"),
-    [({"seeds": 9}, [1 / 9, 1 / 3]), ({"of": "simulate", "budget": 125}, [1 / 4, 2 / 4])],
+    [({"seeds": 9}, [1 / 9, 1 / 3]), ({"of": "simulate", "budget": 60}, [1 / 4, 2 / 4])],
 )
 def test_asha_is_told_scores_at_its_rungs(wafers, changes, shares):
     told = []

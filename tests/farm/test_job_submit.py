@@ -62,7 +62,14 @@ def test_the_client_has_neither_defectfarm_nor_torch():
 def test_import_run_and_fetch_the_report(head, manifest):
     assert "dataset: lot (synthetic)" in submit(head, "import", manifest, "--name", "lot").stdout
     job = submit(
-        head, "run", "jobs/simulate.yaml", "dataset=lot", "size=16", "budget=100", "seeds=2"
+        head,
+        "run",
+        "jobs/simulate.yaml",
+        "dataset=lot",
+        "size=16",
+        "budget=40",
+        "epochs=5",
+        "seeds=2",
     )
     assert job.returncode == 0, job.stdout
     assert re.search(r"\[0:\d\d\] \d of 4 done", job.stdout)

@@ -11,21 +11,21 @@ from defectfarm.settings import one_of
 
 
 class Plan(Learner):
-    strategy: Annotated[str, one_of(STRATEGIES, "strategy")] = "least_margin"
-    """`least_margin`, `least_confidence`, `entropy`, `badge`, `core_set`, `typiclust`, `herding`
+    strategy: Annotated[str, one_of(STRATEGIES, "strategy")] = "herding"
+    """`herding`, `least_margin`, `least_confidence`, `entropy`, `badge`, `core_set`, `typiclust`
     or `random`.
     """
     budget: PositiveInt = 500
     """Labels to buy in all."""
-    start: PositiveInt | Literal["all"] = 50
+    start: PositiveInt | Literal["all"] = 30
     """Labels of the first round. `all` trains once on the whole pool."""
     cover: bool = True
     """Spreads the first round over pretrained features, unless the strategy is `random`."""
     stratified: bool = False
     """Draws the first round in proportion to the classes, which only a simulation can know."""
-    query: PositiveInt = 25
+    query: PositiveInt = 10
     """Labels a round, at least."""
-    growth: float = Field(0.2, ge=0)
+    growth: float = Field(0.25, ge=0)
     """Rounds grow to this share of the labels in hand, in multiples of `query`."""
     rounds: PositiveInt | None = None
     """Stops after this many rounds, even with budget left."""

@@ -21,6 +21,8 @@ FEWEST_LABELS = 10
 _FIRST_CANDIDATES = 1000
 _MOST_CANDIDATES = 32_000
 _QUEUED = 2000
+_SPREAD = 40
+"""Picks that are chosen as one batch: about what two people label during a round."""
 _SIMILAR = 4
 _CHECKS_AHEAD = 200
 _SURE = 0.85
@@ -114,7 +116,9 @@ class Adviser:
         )
         shuffled = np.random.default_rng(loop.seed).permutation(self._pool)
         beyond = shuffled[(labels[shuffled] < 0) & ~np.isin(shuffled, skipped)][reach:]
-        pool = loop.candidates(wanted or 2 * loop.plan.query, np.concatenate([skipped, beyond]))
+        pool = loop.candidates(
+            max(wanted, loop.plan.query, _SPREAD), np.concatenate([skipped, beyond])
+        )
         known = loop.examine(loop.rows)[1]
         evenly = torch.ones(len(names))
         left_out = KernelHead().fit(torch.from_numpy(known), torch.from_numpy(loop.labels), evenly)
