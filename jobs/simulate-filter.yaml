@@ -5,7 +5,7 @@ dataset: demo-wafers  # synthetic, and generated on first use
 
 model: compact
 use_pool: false
-strategy: least_margin  # which, unlike herding, does not spread a batch by itself
+strategy: least_margin  # as in the paper
 start: 50
 query: 25
 growth: 0.2

@@ -54,7 +54,7 @@ def test_each_unlabelled_row_is_ranked_once_and_reproducibly(
 def test_a_preference_draws_the_picks_its_way(name):
     random = np.random.default_rng(0)
     points, probabilities = random.normal(size=(405, 2)), random.dirichlet(np.ones(3), 405)
-    is_dense = points[:, 0] > 0 if name == "herding" else np.arange(405) % 2 == 0
+    is_dense = points[:, 0] > 0 if name in ("herding", "staged") else np.arange(405) % 2 == 0
     chosen = picks(name, points, probabilities, 5, 20, preference=1 + 99.0 * is_dense[5:])[:20]
     assert is_dense[chosen].mean() >= 0.9
 

@@ -11,9 +11,9 @@ from defectfarm.settings import one_of
 
 
 class Plan(Learner):
-    strategy: Annotated[str, one_of(STRATEGIES, "strategy")] = "herding"
-    """`herding`, `least_margin`, `least_confidence`, `entropy`, `badge`, `core_set`, `typiclust`
-    or `random`.
+    strategy: Annotated[str, one_of(STRATEGIES, "strategy")] = "staged"
+    """`staged` is `herding` up to 150 labels, and then `least_margin`. There are also
+    `least_confidence`, `entropy`, `badge`, `core_set`, `typiclust` and `random`.
     """
     budget: PositiveInt = 500
     """Labels to buy in all."""
