@@ -9,6 +9,7 @@ from PIL import Image
 from defectfarm import api
 from defectfarm.data import images
 from defectfarm.data.datasets import Dataset
+from defectfarm.data.frames import read_frame
 from defectfarm.errors import UserError
 
 GREY = (np.indices((6, 8)).sum(0) % 3 == 0).astype(np.uint8) * 255
@@ -82,3 +83,12 @@ def test_a_brighter_test_image_is_not_clipped(tmp_path, workspace, train, test, 
     greys = [int(preprocessing.apply(np.full((2, 2, 1), value, kind))[0, 0, 0]) for value in values]
     assert greys == sorted(set(greys))
     assert greys[1] - greys[0] > 100
+
+
+def test_a_missing_page_does_not_spoil_the_next_read(tmp_path):
+    pages = np.arange(3, dtype=np.uint8)[:, None, None].repeat(8, 1).repeat(8, 2)
+    tifffile.imwrite(path := str(tmp_path / "stack.tif"), pages, photometric="minisblack")
+    read_frame(path, 1)
+    with pytest.raises(UserError, match="no page 9"):
+        read_frame(path, 9)
+    assert [read_frame(path, page).frame.max() for page in (3, 1, 2)] == [2, 0, 1]

@@ -1,17 +1,27 @@
 import pytest
 
+from defectfarm import api
 from defectfarm.data.generated import GENERATORS
 from defectfarm.errors import UserError
 from defectfarm.experiments.loading import KINDS, load_job
+from defectfarm.shipped import shipped_jobs
 from tests import job_reference
 from tests.helpers import QUICK_SIMULATION, ROOT, assignment
 
-JOBS = [path for path in (ROOT / "jobs").glob("*.yaml") if path.name != "runtime-env.yaml"]
+
+@pytest.mark.parametrize("name", shipped_jobs())
+def test_a_shipped_job_loads_by_its_name(name):
+    assert load_job(name) == load_job(ROOT / f"jobs/{name}.yaml")
+    assert load_job(name).dataset in GENERATORS
 
 
-@pytest.mark.parametrize("path", JOBS, ids=lambda path: path.name)
-def test_a_shipped_job_loads(path):
-    assert load_job(path).dataset in GENERATORS
+def test_a_missing_file_is_not_taken_for_a_shipped_job_and_an_edited_copy_stays(tmp_path):
+    with pytest.raises(UserError, match="`defectfarm run train` runs the shipped job"):
+        load_job(tmp_path / "train.yaml")
+    (tmp_path / "train.yaml").write_text("kind: train\ndataset: mine")
+    api.jobs(tmp_path)
+    assert load_job(tmp_path / "train.yaml").dataset == "mine"
+    assert load_job(tmp_path / "simulate.yaml").kind == "simulate"
 
 
 @pytest.mark.parametrize("kind", KINDS.values())

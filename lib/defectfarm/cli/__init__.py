@@ -5,6 +5,7 @@ import sys
 
 from defectfarm.cli import deploying, labelling
 from defectfarm.cli.commands import app
+from defectfarm.cli.output import printable
 from defectfarm.errors import UserError
 
 app.add_typer(labelling.app)
@@ -17,4 +18,4 @@ def main() -> None:
     try:
         app(prog_name="defectfarm")
     except UserError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))

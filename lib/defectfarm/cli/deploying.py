@@ -8,7 +8,7 @@ from typer import Option
 
 from defectfarm import api
 from defectfarm.cli.options import Columns, Host, Image, Sources, pairs
-from defectfarm.cli.output import Json, emit, emit_rows, wait_until_interrupted
+from defectfarm.cli.output import Json, emit, emit_rows, printable, wait_until_interrupted
 from defectfarm.errors import UserError
 
 app = typer.Typer()
@@ -86,6 +86,8 @@ def predict(
     else:
         columns = ["image", "page", "pixel_x", "pixel_y", "label", "confidence", "review"]
         emit_rows(result, as_json, "predictions", [*columns, "defect_x", "defect_y", "error"])
+        for note in result["notes"]:
+            typer.echo(printable(note), err=True)
     if failed := result["problems"]:
         raise UserError(f"{len(failed)} of {result['rows']} images got no label. {failed[0]}.")
 

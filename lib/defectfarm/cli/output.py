@@ -55,4 +55,9 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     text = "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-    return text if text.isprintable() else repr(text)  # users' text must not steer the terminal
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return text if text.isprintable() else repr(text)

@@ -112,6 +112,8 @@ class Dataset:
         folder = cls.location(record.name)
         with node_lock(str(folder)):
             current = cls.open(record.name).record.version if cls.exists(record.name) else None
+            if current == record.version:  # another process stored the same
+                return cls.open(record.name)
             if current != (after and after.record.version):
                 raise UserError(
                     f"{record.name} changed meanwhile, so nothing was stored. Try again."

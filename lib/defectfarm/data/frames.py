@@ -69,5 +69,8 @@ def _stack(path: str, status: os.stat_result) -> images.Stack:
 def _naming_failure(path: str) -> Iterator[None]:
     try:
         yield
+    except UserError:
+        _last_stack.key = None  # after a failed seek, Pillow can give another page's pixels
+        raise
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error

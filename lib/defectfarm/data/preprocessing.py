@@ -60,7 +60,9 @@ class Preprocessing(BaseModel):
         if self.levels is None:
             return pixels
         values = self.levels[0] + pixels * ((self.levels[1] - self.levels[0]) / 255)
-        return np.asarray(values if np.dtype(depth).kind == "f" else values.round(), depth)
+        if np.dtype(depth).kind != "f":
+            values = values.round().clip(np.iinfo(depth).min, np.iinfo(depth).max)
+        return np.asarray(values, depth)
 
     def window(self, frame: Frame, position: Position | None) -> Window:
         height, width = frame.shape[:2]

@@ -18,7 +18,7 @@ from defectfarm.labelling.campaign import Campaign
 
 _CHANGES_A_ROUND = 10
 _IDLE_SECONDS = 4
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_AFTER_A_FAILURE = 30
 
 

@@ -41,6 +41,9 @@ def list_defects(klarf: Klarf, path: Path, choice: str) -> pd.DataFrame:
         klarf.notes.append(
             f"{several} defects have several images: {choice!r} is read, or give --image"
         )
+    places = [(path, page) for _, path, page, _ in found.values() if path]
+    if shared := len(places) - len(set(places)):
+        klarf.notes.append(f"{shared} defects name the same image as an earlier one")
     _note_geometry(klarf, table)
     columns = ["image", "path", "page", "problem"]
     where = pd.DataFrame(list(found.values()), list(found), columns, dtype=str)
