@@ -14,6 +14,8 @@ from defectfarm import api
 from tests.benchmarks.harness import cold_workspace, defectfarm, show
 
 LABELS = (50, 100, 200, 250, 600, 700, 1200)
+CHOSEN = {"deeppcb": "compact-coarse", "wafer-optical": "dinov2"}
+"""What `auto` ends with, which the random arm takes from the start."""
 SETTINGS = {"deeppcb": [], "wafer-optical": ["crop=180"]}
 
 
@@ -33,7 +35,7 @@ def served_accuracy(manifest, model, count=200):
 
 def learning_curves(name, settings, reports):
     """Scores between two rounds are interpolated. Random picks go on to 1,200 labels."""
-    budgets = ["budget=700", "arms.random.budget=1200"]
+    budgets = ["budget=700", "arms.random.budget=1200", f"arms.random.model={CHOSEN[name]}"]
     simulation = defectfarm("run", "jobs/simulate.yaml", f"dataset={name}", *budgets, *settings)
     curves = pd.read_parquet(Path(simulation["path"]) / "curves.parquet")
     for split, rounds in curves.groupby("split"):

@@ -12,9 +12,10 @@ from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.models.auto import Auto
 from defectfarm.models.catalogue import build
-from defectfarm.models.classifier import Lesson, Shape, Training
+from defectfarm.models.classifier import Classifier, Lesson, Shape, Training
 from defectfarm.models.company import Company
 from defectfarm.models.kernel_head import KernelHead
+from defectfarm.models.trial import Verdict, compare
 from defectfarm.models.worker import Worker
 from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, assignment, run_inline
 
@@ -44,16 +45,16 @@ def test_left_out_answers_are_those_of_a_head_that_never_saw_the_row():
 @pytest.mark.parametrize(
     ("trials", "chosen"),
     [
-        ([(20, 21), (20, 19)], ["dinov2", "dinov2"]),
-        ([(21, 20), (10, 20)], ["compact-coarse", "dinov2"]),
-        ([(10, 20), (20, 10)], ["dinov2", "compact-coarse"]),
+        ([0.2, -0.9], ["dinov2", "dinov2"]),
+        ([-0.2, 1.5], ["compact-coarse", "dinov2"]),
+        ([1.5, -1.5], ["dinov2", "compact-coarse"]),
     ],
 )
 def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
     untrained_weights, monkeypatch, trials, chosen
 ):
-    results = iter(np.arange(30) < np.c_[list(right)] for right in trials)
-    monkeypatch.setattr(Auto, "_trial", lambda *_: next(results).astype(np.float32))
+    leads = iter(trials)
+    monkeypatch.setattr(Auto, "_trial", lambda *_: Verdict(0.5, 0.5, next(leads)))
     model, found = build("auto", SHAPE), []
     for count in (6, 9, 12):  # 9 labels are too few for a new trial
         model.fit(lesson(count, epochs=1), Worker())
@@ -61,6 +62,29 @@ def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
     assert found == [chosen[0], *chosen]
     (resumed := build("auto", SHAPE)).load_training_state(copy.deepcopy(model.training_state()))
     assert (resumed.predict(PIXELS, EVERY[:12]) == model.predict(PIXELS, EVERY[:12])).all()
+
+
+def test_a_learner_is_not_judged_by_its_hardest_images_alone():
+    class Expert(Classifier):
+        """It errs on the images of one brightness."""
+
+        def __init__(self, blind_to):
+            super().__init__(Shape(1, 1, 2))
+            self.blind_to = blind_to
+
+        def logits(self, images):
+            return torch.eye(2)[(images.flatten() * 255 == self.blind_to).long()]
+
+        def learn(self, lesson, worker):
+            self.seen.fill_(True)
+
+    # Nine in ten labels are of a kind that is one in ten of the pool.
+    kinds = torch.from_numpy(np.r_[np.arange(90) % 10 > 0, np.arange(300) % 10 == 0]).byte()
+    pixels, rows = kinds.view(-1, 1, 1, 1), np.arange(390)
+    queried = Lesson(pixels, rows[:90], np.zeros(90, int), unlabelled=rows[90:])
+    verdict = compare(lambda: (Expert(1), Expert(0)), queried, Worker())
+    assert verdict[:2] == pytest.approx((0.9, 0.1), abs=0.03)
+    assert verdict.errors < -2
 
 
 def test_without_weights_auto_takes_the_compact_network_and_says_why(wafers):

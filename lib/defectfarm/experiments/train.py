@@ -42,7 +42,10 @@ class TrainJob(Learner, Job):
     """Data sets from `synthesize` to add, if their generators saw only this train split."""
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
-        return self.preprocessing_for(dataset, MODELS[self.model])
+        usual = self.preprocessing_for(dataset, MODELS[self.model]).size
+        lineages = (dataset.sibling(name).record.lineage for name in self.synthetic)
+        made_at = [made.preprocessing.size for made in lineages if made]
+        return super().preprocessing(dataset, min([usual, *made_at]))
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)

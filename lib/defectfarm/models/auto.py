@@ -1,27 +1,23 @@
 """The default learner: the compact network or frozen DINOv2, whichever the labels favour."""
 
+import copy
 import os
 from functools import cache
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from defectfarm.data.datasets import Rows
 from defectfarm.errors import UserError
-from defectfarm.models.classifier import Classifier, Lesson, Shape, Training
+from defectfarm.models.classifier import Classifier, Lesson, Shape
 from defectfarm.models.compact import COARSE, CoarseCompact
 from defectfarm.models.pretrained import DINOV2, weights_file
 from defectfarm.models.transfer import USUAL_SIZE, FrozenDinoV2
+from defectfarm.models.trial import FEWEST_LABELS, Verdict, compare
 from defectfarm.models.worker import Precision, State, Worker, channels_last, seeded
 
 _COMPACT, _FROZEN = COARSE, "dinov2"
-_FOLDS = 3
-_MOST_JUDGED = 600
-_ENOUGH_HELD_OUT = 100
-_TRIAL_STEPS = 200
-_DECISIVE = 4
+_CLEAR = 2
 """A lead of this many standard errors stands until there are four times the labels."""
 
 
@@ -64,52 +60,24 @@ class Auto(Classifier):
         if cause := _why_no_weights():
             self._reason = f"DINOv2 could not be tried. {cause}"
             return
-        if len(lesson.rows) < 2 * _FOLDS or len(set(lesson.labels)) < 2:
+        if len(lesson.rows) < FEWEST_LABELS or len(set(lesson.labels)) < 2:
             self._reason, self._next_trial_at = "There were too few labels to compare.", 0
             return
+        found = torch.tensor(self._trial(lesson, worker), device=worker.device)
         # Every worker takes the first one's finding.
-        right = worker.gather(torch.from_numpy(self._trial(lesson, worker)).to(worker.device))[0]
-        lead = (right[1] - right[0]).cpu().numpy()
-        errors = lead.sum() / np.sqrt(max(np.abs(lead).sum(), 1))
-        # Queries are the present learner's hardest images, so a rival must lead clearly.
+        compact, frozen, errors = worker.gather(found)[0].tolist()
         if is_first or abs(errors) > 1:
             self._switch_to(_FROZEN if errors > 0 else _COMPACT)
-        self._next_trial_at *= 2 if abs(errors) > _DECISIVE else 1
+        self._next_trial_at *= 2 if abs(errors) > _CLEAR else 1
         self._reason = (
-            f"On {right.shape[1]} of {len(lesson.rows):,} labels, each held out in turn, the "
-            f"compact network got {right[0].mean():.0%} right and DINOv2 {right[1].mean():.0%}."
+            f"On held-out parts of {len(lesson.rows):,} labels, the compact network scored "
+            f"{compact:.0%} and DINOv2 {frozen:.0%}."
         )
 
-    def _trial(self, lesson: Lesson, worker: Worker) -> NDArray[np.float32]:
-        """Whether the compact network and then DINOv2 got each held-out label right."""
-        order = np.random.default_rng(lesson.seed).permutation(len(lesson.rows))[:_MOST_JUDGED]
-        order = order[np.argsort(lesson.labels[order], kind="stable")]
-        alone = Worker(worker.device, progress=worker.progress, company=worker.company)
-        style = lesson.training.model_dump(
-            include={"turns", "precision", "augment", "class_weights"}
-        )
-        found: list[NDArray[np.bool_]] = []
-        for fold in range(_FOLDS):
-            worker.progress(f"choosing a learner from {len(lesson.rows)} labels", None)
-            held, kept = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
-            training = Training(**style, epochs=round(_TRIAL_STEPS / np.ceil(len(kept) / 32)))
-            part = Lesson(
-                lesson.pixels, lesson.rows[kept], lesson.labels[kept], training, lesson.seed
-            )
-            with seeded(lesson.seed):
-                rivals = (
-                    channels_last(CoarseCompact(self.shape), worker.device),
-                    self._learner(_FROZEN),
-                )
-            for rival in rivals:
-                rival.fit(part, alone)
-            guesses = [
-                rival.predict(lesson.pixels, lesson.rows[held]).argmax(1) for rival in rivals
-            ]
-            found.append(np.equal(guesses, lesson.labels[held]))
-            if sum(part.shape[1] for part in found) >= _ENOUGH_HELD_OUT:
-                break
-        return np.concatenate(found, 1, dtype=np.float32)
+    def _trial(self, lesson: Lesson, worker: Worker) -> Verdict:
+        with seeded(lesson.seed):
+            pattern = channels_last(CoarseCompact(self.shape), worker.device)
+        return compare(lambda: (copy.deepcopy(pattern), self._learner(_FROZEN)), lesson, worker)
 
     def _learner(self, name: str) -> Classifier:
         if name == self._name:
