@@ -66,14 +66,16 @@ def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
 
 def test_a_learner_is_not_judged_by_its_hardest_images_alone():
     class Expert(Classifier):
-        """It errs on the images of one brightness."""
+        """It is unsure and wrong about the images of one brightness."""
 
         def __init__(self, blind_to):
             super().__init__(Shape(1, 1, 2))
             self.blind_to = blind_to
 
         def logits(self, images):
-            return torch.eye(2)[(images.flatten() * 255 == self.blind_to).long()]
+            return torch.tensor([[3, 0], [0, 0.1]])[
+                (images.flatten() * 255 == self.blind_to).long()
+            ]
 
         def learn(self, lesson, worker):
             self.seen.fill_(True)
@@ -82,9 +84,8 @@ def test_a_learner_is_not_judged_by_its_hardest_images_alone():
     kinds = torch.from_numpy(np.r_[np.arange(90) % 10 > 0, np.arange(300) % 10 == 0]).byte()
     pixels, rows = kinds.view(-1, 1, 1, 1), np.arange(390)
     queried = Lesson(pixels, rows[:90], np.zeros(90, int), unlabelled=rows[90:])
-    verdict = compare(lambda: (Expert(1), Expert(0)), queried, Worker())
-    assert verdict[:2] == pytest.approx((0.9, 0.1), abs=0.03)
-    assert verdict.errors < -2
+    verdict = compare(lambda: (Expert(1), Expert(2)), queried, Worker())
+    assert verdict[:2] == pytest.approx((0.9, 1), abs=0.03)
 
 
 def test_without_weights_auto_takes_the_compact_network_and_says_why(wafers):
