@@ -129,7 +129,7 @@ def test_synthetic_images_have_the_sources_channels_and_depth(
     run_inline(QUICK_SYNTHESIS | {"real_defects": 1, "save_as": "more"})
     more = Dataset.open("more")
     frame = images.decode(next(iter(more.files(more.table.shard[0]).values())))
-    assert (frame.dtype, frame.shape, more.record.levels) == (np.uint16, (32, 32, 1), (1000, 3040))
+    assert (frame.dtype, frame.shape, more.record.levels) == (np.uint16, (32, 32, 1), (0, 4095))
     assert 1000 <= frame.min() < frame.max() <= 3040
 
 

@@ -1,3 +1,4 @@
+import shutil
 import threading
 
 import pytest
@@ -19,6 +20,7 @@ from tests.helpers import (
     assignment,
     finish_inline,
     run_inline,
+    write_image,
 )
 
 
@@ -81,11 +83,16 @@ def test_a_changed_job_is_refused_and_a_longer_sweep_is_not(wafers):
         resumable(sweep, load_job(QUICK_SWEEP, ["epochs=9"]))
 
 
-def test_a_replaced_data_set_is_refused(manifest, workspace):
-    api.import_dataset(manifest, name="wafers")
+def test_a_run_keeps_its_version_of_the_data_and_refuses_a_replacement(
+    manifest, workspace, tmp_path
+):
+    first = api.import_dataset(manifest, name="wafers", unit="mm")["version"]
     run = interrupted(QUICK_TRAINING)
-    (workspace / "datasets/wafers/dataset.json").unlink()
-    api.import_dataset(manifest, name="wafers", unit="mm")
+    write_image(tmp_path / "new.png")
+    assert api.import_dataset(tmp_path / "new.png", name="wafers", add=True)["version"] != first
+    assert resumable(run, load_job(QUICK_TRAINING)).dataset.record.version == first
+    shutil.rmtree(workspace / "datasets/wafers")
+    api.import_dataset(manifest, name="wafers")
     with pytest.raises(UserError, match="has been replaced"):
         resumable(run, load_job(QUICK_TRAINING))
 

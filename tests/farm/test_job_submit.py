@@ -68,7 +68,7 @@ def test_import_run_and_fetch_the_report(head, manifest):
         "dataset=lot",
         "size=16",
         "budget=40",
-        "epochs=5",
+        "epochs=40",
         "seeds=2",
     )
     assert job.returncode == 0, job.stdout
