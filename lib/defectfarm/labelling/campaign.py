@@ -90,7 +90,7 @@ class Campaign:
                     yield row
 
         queries, others, checks = free(self.advice.queue), free(self._shuffled), free(self._checks)
-        alike = (row for row in queries if (self.suggestion(row) or [None])[0] == suggested)
+        alike = free(self._likeliest(suggested) if suggested else [])
         doubted = free(self._doubted() if not any(ledger.labels[held]) else [], is_labelled=True)
         is_taken = ledger.labels != ""
         is_taken[list(self._leases)] = True
@@ -111,6 +111,12 @@ class Campaign:
             is_check = self._splits[row] == "validation"
             checked, asked = checked + is_check, asked + (not is_check)
         return found
+
+    def _likeliest(self, name: str) -> list[int]:
+        """In the order of the queue, but those that are more likely right than wrong come first."""
+        found = ((row, self.suggestion(row)) for row in self.advice.queue)
+        chances = {row: hint[1] for row, hint in found if hint and hint[0] == name}
+        return sorted(chances, key=lambda row: chances[row] < 0.5)
 
     def _doubted(self) -> list[int]:
         """A label that was given twice stands."""
