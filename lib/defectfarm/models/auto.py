@@ -70,7 +70,7 @@ class Auto(Classifier):
             self._switch_to(_FROZEN if errors > 0 else _COMPACT)
         self._next_trial_at *= 2 if abs(errors) > _CLEAR else 1
         self._reason = (
-            f"On held-out parts of {len(lesson.rows):,} labels, the compact network scored "
+            f"In a trial with {len(lesson.rows):,} labels in hand, the compact network scored "
             f"{compact:.0%} and DINOv2 {frozen:.0%}."
         )
 
