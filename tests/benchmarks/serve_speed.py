@@ -23,7 +23,7 @@ from defectfarm.evaluation.calibration import softmax
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
 from tests.benchmarks.bare import Bare
-from tests.benchmarks.harness import ROOT, cold_workspace, show
+from tests.benchmarks.harness import ROOT, cold_workspace, show, timed
 from tests.benchmarks.load import NOISE, form, load, promote_the_papers_network, rate, server
 
 SECONDS = 20
@@ -85,17 +85,24 @@ def agreement(address, data):
         )
 
 
-def overload(url, capacity):
-    """A refused client waits the second that it is told to, so each offers one request a second."""
-    body, headers = form([NOISE] * MANY)
-    statuses, times = load(url, body, headers, 15, connections=96 + round(5 * capacity)).T
-    refused = times[statuses == 503] * 1000
+def overload(url):
+    """Requests of 128 positions in one image, which cost little to send, arrive by the clock."""
+    url += "?" + "&".join(["pixel_x=45&pixel_y=45"] * 128)
+    capacity = rate(url, NOISE, {}, 5, 8)["requests_per_second"]
+
+    def ask(number):
+        time.sleep(max(0, began + number / (5 * capacity) - time.perf_counter()))
+        seconds, reply = timed(requests.post, url, NOISE, timeout=60)
+        return reply.status_code, seconds * 1000
+
+    with ThreadPoolExecutor(200) as pool:
+        began = time.perf_counter()
+        statuses, times = np.array([*pool.map(ask, range(round(5 * capacity * 15)))]).T
     show(
-        offered_over_capacity=len(statuses) / 15 / capacity,
+        capacity=capacity,
         statuses={str(int(status)): int((statuses == status).sum()) for status in set(statuses)},
-        refusal_p50_ms=np.percentile(refused, 50),
-        refusal_p99_ms=np.percentile(refused, 99),
-        afterwards=rate(url, body, headers, 5, 4),
+        refusal_p50_p99_ms=[*np.percentile(times[statuses == 503], [50, 99])],
+        afterwards=rate(url, NOISE, {}, 5, 8),
     )
 
 
@@ -112,8 +119,8 @@ def main(data: Path):
             load(url, NOISE, {}, 30)  # in which it adds a replica
             show(ours_one=rate(url, NOISE, {}, 60))
             show(ours_one_in_a_form=rate(url, *form([NOISE]), 10))
-            show(ours_many=(many := rate(url, *form([NOISE] * MANY), SECONDS)))
-            overload(url, many["requests_per_second"])
+            show(ours_many=rate(url, *form([NOISE] * MANY), SECONDS))
+            overload(url)
             agreement(address, data)
         with server("tests.benchmarks.litserve_peer", onnx, health="/health") as address:
             show(litserve_one_in_a_form=rate(f"{address}/predict", *form([NOISE]), 10))

@@ -92,3 +92,14 @@ def test_a_missing_page_does_not_spoil_the_next_read(tmp_path):
     with pytest.raises(UserError, match="no page 9"):
         read_frame(path, 9)
     assert [read_frame(path, page).frame.max() for page in (3, 1, 2)] == [2, 0, 1]
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
+@pytest.mark.parametrize("page", [GREY, DEEP[..., 0], DEEP.astype(np.uint8), DEEP], ids=range(4))
+def test_a_page_reads_like_a_file_of_its_own(tmp_path, compression, page):
+    options = {"photometric": "rgb" if page.ndim == 3 else "minisblack", "compression": compression}
+    tifffile.imwrite(
+        path := str(tmp_path / "s.tif"), np.stack([page // 2, page, page // 3]), **options
+    )
+    found, expected = read_frame(path, 2).frame, images.decode(tiff(page, **options))
+    assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())

@@ -21,6 +21,7 @@ SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
 MAX_BYTES = 128 * 2**20
 MAX_PIXELS = 8192 * 8192
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
+_LOSSLESS = ("tiff_lzw", "tiff_deflate", "tiff_adobe_deflate", "packbits")
 _REDUCED = 1  # TIFF's mark on a page that is only a preview
 _DAMAGE = (
     OSError,
@@ -55,7 +56,9 @@ class Stack:
 
     def __init__(self, path: str) -> None:
         with _naming_failure():
-            self._path, self._image = path, Image.open(path, formats=_FORMATS)
+            self._image: Any = Image.open(path, formats=_FORMATS)
+        self._path = path
+        self._file: Any = None
         self.has_pages = bool(getattr(self._image, "is_animated", False))
 
     def count(self) -> int:
@@ -68,7 +71,30 @@ class Stack:
                 self._image.seek(number - 1)
             except EOFError:
                 raise UserError(f"{self._path} has no page {number}") from None
+            if self._is_plain_and_compressed():
+                return from_array(self._without_libtiff())
             return _frame(self._image, MAX_PIXELS, lambda: np.memmap(Path(self._path), mode="r"))
+
+    def _is_plain_and_compressed(self) -> bool:
+        image, tag = self._image, ExifTags.Base
+        tags = getattr(image, "tag_v2", {})
+        return (
+            image.info.get("compression") in _LOSSLESS
+            and image.mode in ("L", "I;16", "RGB")
+            and image.width * image.height <= MAX_PIXELS
+            and tags.get(tag.BitsPerSample) in ((8,), (16,), (8, 8, 8))
+            and tags.get(tag.PhotometricInterpretation) in (1, 2)
+            and tags.get(tag.SampleFormat, (1,))[0] == tags.get(tag.Orientation, 1) == 1
+            and tags.get(tag.PlanarConfiguration, 1) == 1
+        )
+
+    def _without_libtiff(self) -> NDArray[Any]:
+        """Pillow's libtiff walks the whole stack again for each page."""
+        import tifffile
+
+        self._file = self._file or tifffile.TiffFile(self._path)
+        self._file.filehandle.seek(self._image.tag_v2.offset)
+        return tifffile.TiffPage(self._file, 0).asarray(maxworkers=1)
 
 
 def pixel_count(content: bytes) -> int:
