@@ -130,7 +130,7 @@ def test_synthetic_images_have_the_sources_channels_and_depth(
     more = Dataset.open("more")
     frame = images.decode(next(iter(more.files(more.table.shard[0]).values())))
     assert (frame.dtype, frame.shape, more.record.levels) == (np.uint16, (32, 32, 1), (0, 4095))
-    assert 1000 <= frame.min() < frame.max() <= 3040
+    assert 1000 - 8 <= frame.min() < frame.max() <= 3040 + 8  # a grey level is 16 wide
 
 
 def test_the_default_finds_and_places_a_defect_with_no_example(

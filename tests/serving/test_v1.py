@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+from collections import ChainMap
 
 import numpy as np
 import pytest
@@ -146,7 +147,7 @@ def test_a_recogniser_is_served_with_the_answers_of_its_run(
     api.promote(run.id, name)
     margins = (run.unit_folder(f"{name}-none-seed0") / "margins.parquet").read_table()
     tested = margins[margins.split == "test"].tail(4)
-    stored = epoxy.files(epoxy.table.shard[0])
+    stored = ChainMap(*map(epoxy.files, epoxy.table.shard.unique()))
     files = [("file", ("a.png", stored[frame])) for frame in epoxy.table.frame[tested.row]]
     answers = requests.post(f"{address}/v1/models/{name}/predict", files=files).json()[
         "predictions"
