@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.benchmarks.harness import ROOT
 
 WITHOUT_RAY = """
@@ -12,6 +14,7 @@ runpy.run_module("tests.benchmarks.gpu_check", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_checks_and_times_every_loop_without_ray():
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_RAY], cwd=ROOT, text=True)
     lines = [json.loads(line) for line in output.splitlines()]

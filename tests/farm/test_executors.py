@@ -37,7 +37,8 @@ def test_two_workers_take_the_same_steps_as_one():
     torch.testing.assert_close(weights(two), weights(one), atol=2e-4, rtol=0)
 
 
-def test_two_workers_train_the_default_model_as_well_as_one(trained):
+@pytest.mark.slow
+def test_two_workers_train_the_compact_network_as_well_as_one(trained):
     result = api.run(QUICK_TRAINING, "workers=2", "epochs=25", "promote_as=pair")
     assert result["metrics"]["accuracy"] > trained.state().metrics["accuracy"] - 0.08
     assert api.show("models", "pair")["origin"]["run"] == result["run"]
