@@ -21,7 +21,7 @@ SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff"}
 MAX_BYTES = 128 * 2**20
 MAX_PIXELS = 8192 * 8192
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
-_LOSSLESS = ("tiff_lzw", "tiff_deflate", "tiff_adobe_deflate", "packbits")
+_LOSSLESS = (1, 5, 8, 32773, 32946)  # TIFF's codes for none, LZW, deflate and PackBits
 _REDUCED = 1  # TIFF's mark on a page that is only a preview
 _DAMAGE = (
     OSError,
@@ -68,33 +68,29 @@ class Stack:
     def page(self, number: int) -> Frame:
         with _naming_failure():
             try:
+                if (pixels := self._plain_page(number)) is not None:
+                    return from_array(pixels)
                 self._image.seek(number - 1)
-            except EOFError:
+            except (EOFError, IndexError):
                 raise UserError(f"{self._path} has no page {number}") from None
-            if self._is_plain_and_compressed():
-                return from_array(self._without_libtiff())
             return _frame(self._image, MAX_PIXELS, lambda: np.memmap(Path(self._path), mode="r"))
 
-    def _is_plain_and_compressed(self) -> bool:
-        image, tag = self._image, ExifTags.Base
-        tags = getattr(image, "tag_v2", {})
-        return (
-            image.info.get("compression") in _LOSSLESS
-            and image.mode in ("L", "I;16", "RGB")
-            and image.width * image.height <= MAX_PIXELS
-            and tags.get(tag.BitsPerSample) in ((8,), (16,), (8, 8, 8))
-            and tags.get(tag.PhotometricInterpretation) in (1, 2)
-            and tags.get(tag.SampleFormat, (1,))[0] == tags.get(tag.Orientation, 1) == 1
-            and tags.get(tag.PlanarConfiguration, 1) == 1
-        )
-
-    def _without_libtiff(self) -> NDArray[Any]:
-        """Pillow's libtiff walks the whole stack again for each page."""
+    def _plain_page(self, number: int) -> NDArray[Any] | None:
+        """Upright, lossless, and grey or RGB. Pillow slows down with each page that it reads."""
         import tifffile
 
-        self._file = self._file or tifffile.TiffFile(self._path)
-        self._file.filehandle.seek(self._image.tag_v2.offset)
-        return tifffile.TiffPage(self._file, 0).asarray(maxworkers=1)
+        if self._image.format != "TIFF":
+            return None
+        self._file = self._file or tifffile.TiffFile(self._path, is_lsm=False, is_scanimage=False)
+        page = self._file.pages[number - 1]
+        is_plain = (
+            page.compression in _LOSSLESS
+            and (page.photometric, page.axes, page.samplesperpixel) in ((1, "YX", 1), (2, "YXS", 3))
+            and page.bitspersample in (8, 16)
+            and page.sampleformat == page.tags.valueof("Orientation", 1) == 1
+            and page.imagewidth * page.imagelength <= MAX_PIXELS
+        )
+        return page.asarray(maxworkers=1) if is_plain else None
 
 
 def pixel_count(content: bytes) -> int:
