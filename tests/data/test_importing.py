@@ -94,3 +94,11 @@ def test_generated_wafers_are_seeded_unbalanced_and_called_synthetic(wafers, tmp
     assert len(again["classes"]) == 6
     assert again["classes"]["void"] < again["rows"] / 20
     assert wafers.title == "wafers (synthetic)"
+
+
+def test_two_copies_of_a_frame_with_different_defects_both_keep_their_pixels(source, tmp_path):
+    shutil.copy(tmp_path / "in/0.png", tmp_path / "in/copy.png")
+    api.import_dataset(source("image,pixel_x,pixel_y\n0.png,10,10\ncopy.png,30,20"), name="d")
+    dataset, original = Dataset.open("d"), write_image(tmp_path / "again.png", 0, (40, 60))
+    pixels = dataset.pixels(dataset.preprocessing(4, 4))[..., 0]
+    assert (pixels == [original[8:12, 8:12], original[18:22, 28:32]]).all()

@@ -58,13 +58,13 @@ def store(
         record = _describe(found.table, name, settled).versioned(table)
         if onto is None and Dataset.exists(name):
             return _same_as_stored(record), found
-        new = found.table[found.table.shard.str.startswith(shards.name)].drop_duplicates("frame")
+        new = found.table[found.table.shard.str.startswith(shards.name)]
         used = {f"{shard}.parquet" for shard in new.shard}
         for shard in (
             shard for shard in shards.children() if f"{shards.name}/{shard.name}" not in used
         ):
             shard.delete()
-        if len(new):
+        if len(new := new.drop_duplicates("frame")):
             (shards / FRAME_FACTS).write_table(
                 new[["frame", "colour", "depth", "darkest", "brightest", "thumbnail"]]
             )
