@@ -2,18 +2,19 @@
 
 import logging
 import secrets
+from functools import partial
 from multiprocessing.pool import ThreadPool
-from typing import Any
 
 import ray.train
 import torch
 from ray._private import auto_init_hook
-from ray.train.torch import TorchTrainer, get_device
+from ray.train.torch import TorchConfig, get_device
 
 from defectfarm.errors import UserError
 from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.job import Unit
 from defectfarm.farm.actors import RETRIES
+from defectfarm.farm.lean_train import LeanTrainer, lean_settings
 from defectfarm.farm.resources import Allocation
 
 
@@ -21,7 +22,7 @@ def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) ->
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
     # Its threads are daemons, so Ctrl-C does not wait for the training.
-    with ThreadPool(len(shares)) as threads:
+    with lean_settings(), ThreadPool(len(shares)) as threads:
         try:
             list(threads.imap_unordered(lambda share: _fit(work, share, allocation), shares))
         except BaseException:
@@ -33,11 +34,11 @@ def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) ->
 
 def _fit(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     """Retries here and not in Ray Train, which would also retry what the user has to put right."""
-    storage = work.run.folder / "ray-train"
+    storage, backend = work.run.folder / "ray-train", "nccl" if allocation.gpus else "gloo"
     for attempts_left in range(RETRIES, -1, -1):
-        trainer = TorchTrainer(
-            _train_loop,
-            train_loop_config={"work": work, "units": units, "allocation": allocation},
+        trainer = LeanTrainer(
+            partial(_train_loop, work, units, allocation),
+            backend_config=TorchConfig(backend) if allocation.team > 1 else None,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=allocation.team,
                 use_gpu=allocation.gpus > 0,
@@ -60,8 +61,8 @@ def _fit(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
                 raise
 
 
-def _train_loop(config: dict[str, Any]) -> None:
+def _train_loop(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     context = ray.train.get_context()
-    device = get_device() if config["allocation"].gpus else torch.device("cpu")
-    for unit in config["units"]:
-        config["work"].execute(unit, device, context.get_world_rank(), context.get_world_size())
+    device = get_device() if allocation.gpus else torch.device("cpu")
+    for unit in units:
+        work.execute(unit, device, context.get_world_rank(), context.get_world_size())
