@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import aiohttp
@@ -59,13 +60,20 @@ def inference(files):
 
 
 def load(url, body, headers, seconds, connections=16, check=lambda reply: None):
-    """Each connection asks again as soon as it is answered. Returns (status, seconds) pairs."""
+    """Each connection asks again as soon as it is answered. Returns (status, seconds) pairs.
+
+    A lost connection has the status 0.
+    """
     results, end = [], time.perf_counter() + seconds
 
     async def client(http):
         while (start := time.perf_counter()) < end:
-            async with http.post(url, data=body, headers=headers) as reply:
-                check(await reply.json()) if reply.ok else await reply.read()
+            try:
+                async with http.post(url, data=body, headers=headers) as reply:
+                    check(await reply.json()) if reply.ok else await reply.read()
+            except aiohttp.ClientError:
+                results.append((0, time.perf_counter() - start))
+                continue
             results.append((reply.status, time.perf_counter() - start))
             if reply.status == 503:
                 await asyncio.sleep(float(reply.headers.get("Retry-After", 0)))
@@ -90,3 +98,16 @@ def rate(url, body, headers, seconds, connections=16):
         "p50_ms": p50,
         "p99_ms": p99,
     }
+
+
+def flooded(address, image, headers=None):
+    """Each status and Retry-After that 200 clients get at once, then what one gets afterwards."""
+
+    def ask(_):
+        places = {"pixel_x": [48] * 256, "pixel_y": [48] * 256}
+        url = f"{address}/v1/models/wafers/predict"
+        reply = requests.post(url, image, params=places, headers=headers)
+        return reply.status_code, reply.headers.get("Retry-After")
+
+    with ThreadPoolExecutor(200) as pool:
+        return [set(pool.map(ask, range(300))), ask(0)]

@@ -2,15 +2,12 @@
 
 import subprocess
 import sys
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 import psutil
 import pytest
 import requests
-from ray import serve
 from ray.serve.schema import ServeDeploySchema
 from ruamel.yaml import YAML
 
@@ -18,7 +15,14 @@ from defectfarm import api
 from defectfarm.data import images
 from defectfarm.errors import UserError
 from defectfarm.serving.deployment import application
+from tests.benchmarks.load import flooded
 from tests.helpers import ROOT, wait_for
+
+
+def replica():
+    children = psutil.Process().children(True)
+    [found] = [p for p in children if "ServeReplica:defectfarm" in "".join(p.cmdline())]
+    return found
 
 
 def test_promotion_rollback_and_a_broken_bundle_fail_no_request(
@@ -55,23 +59,16 @@ def test_promotion_rollback_and_a_broken_bundle_fail_no_request(
 
 
 def test_overload_gets_503_with_retry_after_and_then_passes(address, defect):
-    def ask(_):
-        places = {"pixel_x": [48] * 256, "pixel_y": [48] * 256}
-        reply = requests.post(f"{address}/v1/models/wafers/predict", defect[0], params=places)
-        return reply.status_code, reply.headers.get("Retry-After")
+    assert flooded(address, defect[0]) == [{(200, None), (503, "1")}, (200, None)]
 
-    with ThreadPoolExecutor(200) as pool:
-        assert set(Counter(pool.map(ask, range(300)))) == {(200, None), (503, "1")}
-    assert ask(0) == (200, None)
+
+def test_a_killed_replica_comes_back_and_a_client_waits_for_it(address, defect):
+    replica().kill()
+    assert requests.post(f"{address}/v1/models/wafers/predict", defect[0], params=defect[1]).ok
 
 
 def test_a_replicas_internal_port_refuses_a_caller_without_rays_token(address):
-    [replica] = [
-        p
-        for p in psutil.Process().children(True)
-        if "ServeReplica:defectfarm" in "".join(p.cmdline())
-    ]
-    listening = [c.laddr for c in replica.net_connections() if c.status == "LISTEN"]
+    listening = [c.laddr for c in replica().net_connections() if c.status == "LISTEN"]
     open_ports = [where.port for where in listening if where.ip in ("::", "0.0.0.0")]
     assert open_ports
     for port in open_ports:
@@ -83,26 +80,31 @@ def test_a_replicas_internal_port_refuses_a_caller_without_rays_token(address):
         assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
-def test_the_shipped_config_answers_only_with_its_key(address, monkeypatch):
-    [config] = ServeDeploySchema.model_validate(
-        YAML(typ="safe").load(ROOT / "serve/config.yaml")
-    ).applications
-    assert config.import_path == f"{application.__module__}:{application.__name__}"
+def test_with_a_key_every_path_but_health_asks_for_it(address, monkeypatch):
     monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
-    serve.run(application(config.args), name="keyed", route_prefix="/keyed")
-    try:
-        paths = requests.get(f"{address}/keyed/openapi.json").json()["paths"]
-        for path, methods in paths.items():
+    with api.serve(port=0) as keyed:
+        for path, methods in requests.get(f"{keyed}/openapi.json").json()["paths"].items():
             for method in methods:
-                url = f"{address}/keyed" + path.format(name="wafers", version="any")
+                url = keyed + path.format(name="wafers", version="any")
                 statuses = [
                     requests.request(method, url, headers={"Authorization": header}).status_code
                     == 401
                     for header in (f"Bearer {key}", f"Bearer {key}x", None)
                 ]
                 assert statuses == [False, *["/health/" not in path] * 2], path
-    finally:
-        serve.delete("keyed")
+    with pytest.raises(requests.ConnectionError):
+        requests.get(keyed)
+    assert requests.get(f"{address}/v2/health/ready").ok
+
+
+def test_the_shipped_config_needs_a_key(monkeypatch):
+    monkeypatch.delenv("DEFECTFARM_API_KEY", raising=False)
+    [config] = ServeDeploySchema.model_validate(
+        YAML(typ="safe").load(ROOT / "serve/config.yaml")
+    ).applications
+    assert config.import_path == f"{application.__module__}:{application.__name__}"
+    with pytest.raises(UserError, match="Set DEFECTFARM_API_KEY"):
+        application(config.args)
 
 
 def test_no_other_address_without_a_key(address, monkeypatch):
@@ -114,9 +116,12 @@ def test_no_other_address_without_a_key(address, monkeypatch):
         pass
 
 
-def test_a_second_endpoint_on_other_settings_leaves_the_first(address):
-    with pytest.raises(UserError, match="already listens"), api.serve(port=1):
+def test_a_second_endpoint_is_refused_and_leaves_the_first(address):
+    port = int(address.rpartition(":")[2])
+    with pytest.raises(UserError, match="already in use"), api.serve(port=port):
         pass
+    with pytest.raises(UserError, match="is running on this Ray"):
+        api.deploy(port=0)
     assert requests.get(f"{address}/v2/health/ready").ok
 
 

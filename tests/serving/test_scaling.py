@@ -5,11 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 import requests
 from ruamel.yaml import YAML
 
-from tests.benchmarks.load import load
+from tests.benchmarks.load import flooded, load, server
 from tests.helpers import ROOT, free_port, wait_for
 
 pytestmark = pytest.mark.slow
@@ -45,6 +46,19 @@ def test_serve_deploy_takes_the_shipped_config_and_adds_a_replica_under_load(
             serve("deploy", tmp_path / "config.yaml")
             wait_for(lambda: requests.post(url, defect[0], headers=headers), ignoring=OSError)
             assert requests.post(url, defect[0]).status_code == 401
+            replies = flooded(f"http://127.0.0.1:{port}", defect[0], headers)
+            assert replies == [{(200, None), (503, "1")}, (200, None)]
             wait_for(has_scaled, 180)
         finally:
             head.send_signal(signal.SIGINT)
+
+
+def test_on_one_machine_a_new_replica_takes_over_standing_connections(promoted, defect):
+    def is_working(process):
+        return "ServeReplica" in "".join(process.cmdline()) and process.cpu_times().user > 8
+
+    before = set(psutil.Process().children(True))
+    with server("defectfarm", "serve") as address:
+        url = f"{address}/v1/models/wafers/predict?pixel_x=48&pixel_y=48"
+        assert set(load(url, defect[0], {}, 75)[:, 0]) == {200}
+        assert sum(map(is_working, set(psutil.Process().children(True)) - before)) >= 2

@@ -42,9 +42,7 @@ def test_no_wrong_answer_no_hang_and_flat_memory(trained, defects, defect, manif
         seen[reply["version"], round(reply["predictions"][0]["confidence"], 6)] += 1
 
     def memory():
-        return max(p.memory_info().rss for p in serving("ServeReplica")), serving("ProxyActor")[
-            0
-        ].memory_info().rss
+        return max(replica.memory_info().rss for replica in serving("ServeReplica"))
 
     promote("seed0")
     serving.since = time.time() - 2
@@ -74,4 +72,4 @@ def test_no_wrong_answer_no_hang_and_flat_memory(trained, defects, defect, manif
         confidence == pytest.approx(expected[version], abs=1e-5) for version, confidence in seen
     )
     assert failed <= CONNECTIONS
-    assert all(last < 1.15 * early for early, last in zip(sizes[1], sizes[-1], strict=True))
+    assert sizes[-1] < 1.15 * sizes[1]

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import secrets
-import socket
 from urllib.parse import urlsplit
 
 from fastapi import Request
@@ -26,15 +25,6 @@ def key_from_environment(needed: bool) -> str | None:
             "it would be open to the network."
         )
     return key
-
-
-def listening(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port))
-    except (OSError, OverflowError) as error:
-        raise UserError(
-            f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}."
-        ) from error
 
 
 def digest(key: str) -> bytes:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,13 +14,11 @@ from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
 from defectfarm.serving.library import Library
+from defectfarm.serving.log_buffer import LogBuffer
 from defectfarm.serving.metrics import Metrics
 from defectfarm.serving.settings import MAX_PIXELS, check_count
-from defectfarm.workspace.records import now
 
 _SECONDS_BETWEEN_CHORES = 1
-_LOG_BUFFER_BYTES = 64 * 2**20
-_BYTES_A_LOG_ROW = 200
 _SMALL_BYTES = 2**17
 _SMALL_PIXELS = 2**18
 _QUICK_SECONDS = 0.02
@@ -63,12 +60,10 @@ def _is_one_small_image(uploads: list[Upload]) -> bool:
 
 class Service:
     def __init__(self, log_bytes: int) -> None:
-        self.library, self.metrics, self._log_bytes = Library(), Metrics(), log_bytes
+        self.library, self.metrics, self._log = Library(), Metrics(), LogBuffer(log_bytes)
         # One large request at a time is decoded, which bounds the memory.
         self._worker = ThreadPoolExecutor(1)
         self._quick_version: dict[str, str] = {}
-        self._unlogged: defaultdict[str, Answers] = defaultdict(list)
-        self._unlogged_bytes, self._log_lock = 0, threading.Lock()
         self.library.refresh()
         threading.Thread(target=self._do_chores, daemon=True).start()
 
@@ -108,33 +103,14 @@ class Service:
             named(upload.name, place, answer)
             for (upload, place), answer in zip(asked, predictor.answers(crops), strict=True)
         ]
-        if self._log_bytes:
-            self._remember(predictor, [upload for upload, _ in asked], answers)
+        for (upload, _), answer in zip(asked, answers, strict=True):
+            self._log.add(predictor.record, upload.content, answer)
         return answers
-
-    def _remember(self, predictor: Predictor, uploads: list[Upload], answers: Answers) -> None:
-        for upload, answer in zip(uploads, answers, strict=True):
-            file = upload.content if answer["review"] and answer["label"] is not None else None
-            file = file if file is None or isinstance(file, bytes) else images.encode(file)
-            row = answer | {"time": now(), "version": predictor.record.version, "file": file}
-            row |= {"sent_as": upload.name, "predicted": answer["label"]}
-            with self._log_lock:  # slow storage loses log rows, and never holds up an answer
-                self._unlogged_bytes += len(file or b"") + _BYTES_A_LOG_ROW
-                if self._unlogged_bytes <= min(_LOG_BUFFER_BYTES, self._log_bytes / 2):
-                    self._unlogged[predictor.record.name].append(row)
-
-    def _write_log(self) -> None:
-        with self._log_lock:
-            unlogged, self._unlogged, self._unlogged_bytes = self._unlogged, defaultdict(list), 0
-        for model, rows in unlogged.items():
-            from defectfarm.registry import prediction_log  # it needs pandas
-
-            prediction_log.append(model, rows, self._log_bytes)
 
     def _do_chores(self) -> None:
         while True:
             time.sleep(_SECONDS_BETWEEN_CHORES)
-            for chore in (self.library.refresh, self.metrics.publish, self._write_log):
+            for chore in (self.library.refresh, self.metrics.publish, self._log.write):
                 try:
                     chore()
                 except Exception:  # one failure must not end the following of promotions

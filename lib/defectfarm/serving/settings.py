@@ -14,6 +14,11 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_IMAGES = 256
 MAX_PIXELS = 2**28
 """Of all of a request's frames together."""
+ONGOING = 32
+"""Requests in one replica."""
+QUEUED = 32
+RETRY_SECONDS = 1
+REQUEST_SECONDS = 120
 
 
 class Serving(Settings):
