@@ -223,13 +223,12 @@ def predict(
     from defectfarm.registry import batch
     from defectfarm.registry.bundles import Bundle
     from defectfarm.registry.outputs import output
-    from defectfarm.registry.predictor import Predictor
 
     bundle = Bundle.open(model)
     source = read_sources(sources, columns, image or bundle.record.klarf_image)
     table = batch.rows_to_answer(source, position)
     if len(table) < batch.ROWS_WORTH_RAY:
-        parts = batch.answer_here(Predictor.open(bundle), table)
+        parts = batch.answer_here(bundle, table)
     else:
         from defectfarm.farm.predicting import answer_on_ray
 
@@ -245,12 +244,12 @@ def predict(
 def evaluate(model: str, dataset: str, split: str = "test") -> Result:
     """Scores a promoted model on one split of a stored data set."""
     from defectfarm.data.datasets import Dataset
-    from defectfarm.registry import batch
+    from defectfarm.registry import scoring
     from defectfarm.registry.bundles import Bundle
     from defectfarm.registry.predictor import Predictor
 
     bundle = Bundle.open(model)
-    scores = batch.evaluate(Predictor.open(bundle), Dataset.open(dataset), split)
+    scores = scoring.evaluate(Predictor.open(bundle), Dataset.open(dataset), split)
     return {"model": model, "version": bundle.record.version, **scores}
 
 
@@ -321,7 +320,7 @@ def delete(shelf: Shelf, name: str) -> Result:
 
     if show(shelf, name).get("status") == "running":
         raise UserError(f"The run {name} is still running. Stop it first.")
-    users = [run.id for run in Run.all() if shelf == "datasets" and run.record().dataset == name]
+    users = [run.id for run in Run.all() if shelf == "datasets" and run.record().reads(name)]
     if users:
         raise UserError(f"These runs need {name!r}. Delete them first: {', '.join(users)}.")
     folder = home() / shelf / name

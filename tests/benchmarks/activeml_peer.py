@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 from defectfarm import api
 from defectfarm.data.datasets import Dataset
 from defectfarm.models.backbones import DinoV2
-from defectfarm.models.classifier import as_images, resized
-from defectfarm.models.worker import mixed_precision
+from defectfarm.models.devices import mixed_precision
+from defectfarm.models.tensors import as_images, resized
 from tests.benchmarks.harness import cold_workspace, show
 
 CROPS = {"deeppcb": 64, "wafer-optical": 180}

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import torch
 
-from defectfarm.models.classifier import Style
+from defectfarm.models.lesson import Style
 from defectfarm.models.worker import Worker
 from defectfarm.synthesis import training
 from defectfarm.synthesis.cyclegan import CycleGan
@@ -19,10 +19,13 @@ from tests.benchmarks.harness import show, yardstick
 from tests.benchmarks.yardsticks import plain_cyclegan
 
 
-def train(settings, device, precision, on_step=lambda: None):
+def train(settings, device, precision, on_step=lambda: None, graphs=False):
     shape = (2, 2, settings.size, settings.size, 3)
     noise = torch.from_numpy(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
-    region, style = Region.of(settings, centred=False), Style(precision=precision)
+    region, style = (
+        Region.of(settings, centred=False),
+        Style(precision=precision, cuda_graphs=graphs),
+    )
     gan = CycleGan(settings, region, 3, 0, Worker(device), style)
     draw = gan.draw
     gan.draw = lambda *arguments: on_step() or draw(*arguments)
@@ -33,16 +36,14 @@ def pairs_a_second(size, width, batch, device, precision, graphs):
     """From the median step, as the yardstick takes it."""
     warm_up, steps = (20, 200) if device.type == "cuda" else (2, 10)
     pairs, starts = (warm_up + steps + 1) * batch, []
-    settings = Generator(
-        preset="full", size=size, width=width, batch_size=batch, pairs=pairs, cuda_graphs=graphs
-    )
+    settings = Generator(preset="full", size=size, width=width, batch_size=batch, pairs=pairs)
 
     def on_step():
         if device.type == "cuda":
             torch.cuda.synchronize()
         starts.append(time.perf_counter())
 
-    train(settings, device, precision, on_step)
+    train(settings, device, precision, on_step, graphs)
     return batch / np.median(np.diff(starts[warm_up:]))
 
 

@@ -7,7 +7,7 @@ It exits with 1 if a check fails.
 
 import os
 import sys
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,8 @@ from defectfarm.evaluation.calibration import softmax
 from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.loading import load_job
 from defectfarm.models.catalogue import MODELS, RECOGNISER, RECOGNISERS, build
-from defectfarm.models.classifier import Lesson, Shape, Training
+from defectfarm.models.classifier import Shape
+from defectfarm.models.lesson import Lesson, Training
 from defectfarm.models.worker import Worker
 from defectfarm.synthesis.settings import Generator
 from tests.benchmarks import cyclegan_speed
@@ -56,13 +57,13 @@ def cyclegan_gaps(device):
     """Of the mean losses over ten steps, as a share of the CPU's."""
     settings = Generator(size=32, pairs=40, learning_rate=2e-5)
 
-    def losses(device, precision, **changes):
-        log = cyclegan_speed.train(settings.model_copy(update=changes), device, precision)
+    def losses(device, precision, graphs=False):
+        log = cyclegan_speed.train(settings, device, precision, graphs=graphs)
         return np.array(list(log.losses[0].values()))
 
     expected = losses(CPU, "float32")
     for precision, graphs in (("float32", False), ("auto", False), ("auto", True)):
-        gap = np.abs(losses(device, precision, cuda_graphs=graphs) / expected - 1).max()
+        gap = np.abs(losses(device, precision, graphs) / expected - 1).max()
         yield f"cyclegan in {precision}, cuda_graphs={graphs}", float(gap), 3 * TOLERANCE
 
 
@@ -108,27 +109,37 @@ def time_stacks(manifest, dataset, device, rounds, size, stacks):
     plain_seconds, _ = timed(
         yardstick, plain_active_learning, device, manifest, *(f"--{o}" for o in options)
     )
-    for stack in stacks:
+    for stack, graphs in product(stacks, (False, True) if device.type == "cuda" else (False,)):
         arm = [f"seeds={stack}", "arms={cnn: {filter: {scope: none}}}", "dataset=wafers"]
+        arm.append(f"cuda_graphs={graphs}")
         work = Assignment.create(
             load_job(ROOT / "jobs/simulate-paper.yaml", options + arm), dataset
         )
         seconds, _ = timed(work.execute_together, work.unfinished(), device)
-        show(stack=stack, an_hour=3600 * stack / seconds, ratio=plain_seconds * stack / seconds)
+        show(
+            stack=stack,
+            cuda_graphs=graphs,
+            an_hour=3600 * stack / seconds,
+            ratio=plain_seconds * stack / seconds,
+        )
 
 
 def stack_gap(dataset, device):
     """Of two seeds' validation accuracy after one round, trained as one on the device."""
     job = {"kind": "simulate", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 20}
-    job = load_job(job | {"seeds": 2, "rounds": 1, "arms": {"one": {}}, "precision": "float32"})
-    alone, stacked = (Assignment.create(job, dataset) for _ in range(2))
-    for unit in alone.unfinished():
-        alone.execute(unit, CPU)
-    stacked.execute_together(stacked.unfinished(), device)
-    found, expected = (
-        job.gather(work.run, dataset, "curves").accuracy for work in (stacked, alone)
-    )
-    yield "a stack of two", float((found - expected).abs().mean()), 3 * TOLERANCE
+    job |= {"seeds": 2, "rounds": 1, "arms": {"one": {}}, "precision": "float32"}
+
+    def accuracy(device, cuda_graphs):
+        work = Assignment.create(load_job(job | {"cuda_graphs": cuda_graphs}), dataset)
+        units = work.unfinished()
+        for group in [units] if device else [[unit] for unit in units]:
+            work.execute_together(group, device or CPU)
+        return work.job.gather(work.run, dataset, "curves").accuracy
+
+    expected = accuracy(None, False)
+    for graphs in (False, True):
+        gap = (accuracy(device, graphs) - expected).abs().mean()
+        yield f"a stack of two, cuda_graphs={graphs}", float(gap), 3 * TOLERANCE
 
 
 def wafers(folder, count):

@@ -1,4 +1,5 @@
 import shutil
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -102,3 +103,19 @@ def test_two_copies_of_a_frame_with_different_defects_both_keep_their_pixels(sou
     dataset, original = Dataset.open("d"), write_image(tmp_path / "again.png", 0, (40, 60))
     pixels = dataset.pixels(dataset.preprocessing(4, 4))[..., 0]
     assert (pixels == [original[8:12, 8:12], original[18:22, 28:32]]).all()
+
+
+def test_the_next_import_clears_only_what_a_killed_one_left_a_day_ago(
+    source, workspace, monkeypatch
+):
+    stamp = importing.unique_stamp
+    with monkeypatch.context() as last_week:
+        last_week.setattr(importing, "unique_stamp", lambda ago=None: stamp(timedelta(days=7)))
+        api.import_dataset(source("image\n0.png"), name="d")
+    killed, at_work = (workspace / "datasets/d/frames" / stamp(timedelta(days)) for days in (2, 0))
+    for folder in (killed, at_work):
+        folder.mkdir()
+        (folder / "0.parquet").touch()
+    api.import_dataset(source("image\n1.png"), name="d", add=True)
+    assert (killed.exists(), at_work.exists()) == (False, True)
+    assert all(map(Dataset.open("d").files, Dataset.open("d").table.shard))

@@ -11,7 +11,8 @@ from sklearn.svm import SVC
 from defectfarm.errors import UserError
 from defectfarm.models.augmentation import DRAWS, warp
 from defectfarm.models.catalogue import MODELS, build
-from defectfarm.models.classifier import Lesson, Shape, Training
+from defectfarm.models.classifier import Shape
+from defectfarm.models.lesson import Lesson, Training
 from defectfarm.models.worker import Worker
 from tests.benchmarks.yardsticks.plain_active_learning import squeezenet
 

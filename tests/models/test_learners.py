@@ -12,9 +12,11 @@ from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.models.auto import Auto
 from defectfarm.models.catalogue import build
-from defectfarm.models.classifier import Classifier, Lesson, Shape, Training
+from defectfarm.models.classifier import Classifier, Shape
 from defectfarm.models.company import Company
 from defectfarm.models.kernel_head import KernelHead
+from defectfarm.models.lesson import Lesson, Training
+from defectfarm.models.tensors import as_images
 from defectfarm.models.trial import Verdict, compare
 from defectfarm.models.worker import Worker
 from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, assignment, run_inline
@@ -172,3 +174,9 @@ def test_a_pupil_follows_its_teacher_and_is_what_gets_promoted(wafers):
     assert (teacher == pupil).mean() > 0.85 > teacher.value_counts(normalize=True).max()
     assert api.promote(run.id, "pupil")["origin"]["unit"] == "pupil-seed0"
     api.delete("models", "pupil")
+
+
+@pytest.mark.parametrize("factor", [1, 2, 3, 5])
+def test_crops_are_averaged_down_as_torch_would(factor):
+    expected = torch.nn.functional.avg_pool2d(PIXELS.permute(0, 3, 1, 2) / 255, factor)
+    torch.testing.assert_close(as_images(PIXELS, factor), expected)

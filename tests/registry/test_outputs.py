@@ -55,7 +55,7 @@ def test_no_input_is_overwritten(lot, name):
 
 
 def test_csv_and_parquet_agree_and_a_label_is_no_formula(lot, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(batch, "_MOST_A_THREAD", 50)
     for name in ("a.csv", "a.parquet"):
         assert "predictions" not in api.predict(
             "lot", lot[0] / "new.000", out=tmp_path / name, listed=False
@@ -72,6 +72,6 @@ def test_csv_and_parquet_agree_and_a_label_is_no_formula(lot, tmp_path, monkeypa
 def test_ray_gives_the_same_answers_in_the_same_order(lot, ray_cluster, monkeypatch):
     here = api.predict("lot", lot[0] / "new.000")
     monkeypatch.setattr(batch, "ROWS_WORTH_RAY", 1)
-    monkeypatch.setattr(batch, "_ROWS_AT_ONCE", 16)
+    monkeypatch.setattr("defectfarm.farm.predicting._ROWS_A_TASK", 16)
     monkeypatch.setattr("defectfarm.farm.predicting.answer_rows", None)  # nothing may run here
     assert api.predict("lot", lot[0] / "new.000") == here

@@ -7,7 +7,7 @@ import torch
 from pytorch_msssim import ssim
 
 from defectfarm.errors import UserError
-from defectfarm.models.classifier import Style
+from defectfarm.models.lesson import Style
 from defectfarm.models.pretrained import VGG16, load_weights
 from defectfarm.models.worker import Worker
 from defectfarm.synthesis import checks, networks, remedies, training

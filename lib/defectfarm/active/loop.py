@@ -14,10 +14,11 @@ from defectfarm.active.plan import Plan
 from defectfarm.active.spatial import Batch, WaferMap, filter_queries
 from defectfarm.active.stopping import StopRule
 from defectfarm.active.strategies import STRATEGIES
-from defectfarm.data.datasets import Rows
+from defectfarm.data.datasets import Rows, shuffled
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats, Labels
-from defectfarm.models.classifier import Classifier, Lesson
+from defectfarm.models.classifier import Classifier
+from defectfarm.models.lesson import Lesson
 from defectfarm.models.worker import State, Worker
 
 _COVERED = 1000
@@ -51,13 +52,13 @@ class Loop:
 
     def first_rows(self, count: int, worker: Worker) -> Rows:
         """With no label to go by: a cover of the pool's features, or else a random draw."""
-        shuffled: Rows = np.random.default_rng(self.seed).permutation(self.pool)
-        if self.plan.cover and self.plan.strategy != "random" and count < len(shuffled):
-            sample = shuffled[: max(_COVERED, 2 * count)]
+        order = shuffled(self.pool, self.seed)
+        if self.plan.cover and self.plan.strategy != "random" and count < len(order):
+            sample = order[: max(_COVERED, 2 * count)]
             if (found := self.model.describe_unlabelled(self.pixels, sample, worker)) is not None:
                 points = found.cpu().numpy()
                 return sample[herd(points, np.ones(len(points)), points[:0], count)]
-        return shuffled[:count]
+        return order[:count]
 
     def fit(self, worker: Worker, on_progress: Callable[[int, int], None]) -> None:
         round_ = None if self.plan.start == "all" else self.rounds_done
@@ -74,7 +75,7 @@ class Loop:
         )
         self.model.fit(lesson, worker)
         self.rounds_done += 1
-        watched = np.random.default_rng(self.seed).permutation(self.pool)[:_WATCHED]
+        watched = shuffled(self.pool, self.seed)[:_WATCHED]
         guesses = self.model.predict(self.pixels, watched, self.plan.precision).argmax(1)
         self.stop_rule.see(len(self.rows), guesses, ~np.isin(watched, self.rows))
 

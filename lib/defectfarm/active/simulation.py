@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from defectfarm.active.loop import Loop
-from defectfarm.data.datasets import Rows
+from defectfarm.data.datasets import Rows, shuffled
 from defectfarm.evaluation.metrics import Labels
 from defectfarm.models.worker import State, Worker
 
@@ -84,7 +84,7 @@ def _first_rows(loop: Loop, oracle: Labels, worker: Worker) -> Rows:
     count = min(plan.start, plan.budget, len(pool))
     if not plan.stratified:
         return loop.first_rows(count, worker)
-    shuffled: Rows = np.random.default_rng(loop.seed).permutation(pool)
+    order = shuffled(pool, loop.seed)
     # Evenly spaced picks from the pool in order of class are in proportion to the classes.
-    by_class = shuffled[np.argsort(oracle[shuffled], kind="stable")]
+    by_class = order[np.argsort(oracle[order], kind="stable")]
     return by_class.take((2 * np.arange(count) + 1) * len(pool) // (2 * count))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from defectfarm import api
 from defectfarm.cli.options import Columns, Image, Sources, pairs
-from defectfarm.cli.output import Json, emit, emit_rows
+from defectfarm.cli.output import OF_A_RUN, Json, emit, emit_rows
 from defectfarm.cli.shelves import SHELVES, shelf_commands
 from defectfarm.errors import UserError
 
@@ -106,11 +106,7 @@ def run(
     overrides = arguments or []
     job = overrides.pop(0) if overrides and not (resume and "=" in overrides[0]) else None
     result = api.run(job, *overrides, resume=resume, dry_run=dry_run)
-    emit(
-        result,
-        as_json,
-        [] if dry_run else ["run", "verdict", "report", "model", "review", "not_promoted"],
-    )
+    emit(result, as_json, [] if dry_run else OF_A_RUN)
 
 
 @app.command()

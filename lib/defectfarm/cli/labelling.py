@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from defectfarm import api
 from defectfarm.cli.options import Host
-from defectfarm.cli.output import Json, emit, wait_until_interrupted
+from defectfarm.cli.output import OF_A_RUN, Json, emit, wait_until_interrupted
 from defectfarm.errors import UserError
 
 app = typer.Typer()
@@ -39,11 +39,7 @@ def label(
     elif back:
         emit(api.take_batch(dataset, back, by), as_json)
     elif finish:
-        emit(
-            api.finish_labelling(dataset, *settings),
-            as_json,
-            ["run", "verdict", "report", "model", "review", "not_promoted"],
-        )
+        emit(api.finish_labelling(dataset, *settings), as_json, OF_A_RUN)
     else:
         with api.label(dataset, *settings, host=host, port=port) as address:
             wait_until_interrupted(f"Open {address} to label")

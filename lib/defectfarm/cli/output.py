@@ -10,6 +10,7 @@ import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
+OF_A_RUN = ["run", "verdict", "report", "model", "review", "not_promoted"]
 _NAMES_SHOWN = 12
 
 

@@ -1,7 +1,6 @@
 """Stored data sets: the images, a table of defects for each version, and a record written last."""
 
 import hashlib
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from defectfarm.data.preprocessing import Pixels, Preprocessing
 from defectfarm.data.sources import positions
 from defectfarm.errors import UserError
 from defectfarm.workspace.cache import cached_array, node_lock
+from defectfarm.workspace.machine import cores
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, entries, find_entry, home
 
@@ -173,6 +173,9 @@ class Dataset:
     def title(self) -> str:
         return self.record.name + (" (synthetic)" if self.record.synthetic else "")
 
+    def rows(self, split: str) -> Rows:
+        return np.flatnonzero(self.table.split == split)
+
     def labelled(self, split: str) -> Rows:
         return np.flatnonzero((self.table.split == split).to_numpy() & (self.labels >= 0))
 
@@ -225,7 +228,7 @@ class Dataset:
             frame = unpack(content)
             return rows, np.stack([preprocessing.apply(frame, places[row]) for row in rows])
 
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             for shard, defects in self.table.groupby("shard"):
                 files = self.files(shard)
                 by_frame = defects.groupby("frame").indices
@@ -235,6 +238,11 @@ class Dataset:
                     [files[frame] for frame in by_frame],
                     [numbers[i] for i in by_frame.values()],
                 )
+
+
+def shuffled(rows: Rows, seed: int) -> Rows:
+    """One order for all who ask, so that features which one computes serve the next."""
+    return np.random.default_rng(seed).permutation(rows)
 
 
 @lru_cache(4)

@@ -1,4 +1,4 @@
-"""The one image decoder."""
+"""The one decoder and encoder of image files."""
 
 import io
 import struct
@@ -159,6 +159,10 @@ def from_array(pixels: NDArray[Any]) -> Frame:
     return frame
 
 
+def to_pillow(frame: Frame) -> Image.Image:
+    return Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame)
+
+
 def is_colour(frame: Frame) -> bool:
     """Grey images are often saved as RGB or with a palette; they are still grey."""
     glance_then_all = (frame[len(frame) // 2], frame) if frame.shape[2] == 3 else ()
@@ -184,7 +188,6 @@ def encode(frame: Frame) -> bytes:
         import imagecodecs
 
         return bytes(imagecodecs.png_encode(np.ascontiguousarray(frame), level=1))
-    image = Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame)
     file = io.BytesIO()
-    image.save(file, lossless_suffix(frame)[1:], compress_level=1)
+    to_pillow(frame).save(file, lossless_suffix(frame)[1:], compress_level=1)
     return file.getvalue()

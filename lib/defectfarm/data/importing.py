@@ -1,6 +1,7 @@
 """Stores a source as a data set or as its next version, whole or not at all."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import pandas as pd
@@ -11,7 +12,7 @@ from defectfarm.data.manifests import COLUMNS
 from defectfarm.data.sources import METADATA, Source, refuse_problems
 from defectfarm.data.survey import Survey, survey
 from defectfarm.errors import UserError
-from defectfarm.workspace.storage import checked_name, unique_stamp
+from defectfarm.workspace.storage import Location, checked_name, unique_stamp
 
 _WELL_USED = 0.25
 
@@ -35,6 +36,7 @@ def store(
     folder = Dataset.location(checked_name(name, "data set"))
     onto = Dataset.open(name) if terms.add or terms.relabel else None
     settled = _settled(source, terms, onto) | (inherited or {})
+    _clear_killed_imports(folder / "frames")
     shards, is_needed = folder / "frames" / unique_stamp(), False
     try:
         found = survey(source, settled["split_by_lot"], shards, onto, terms.relabel)
@@ -76,6 +78,16 @@ def store(
         if not is_needed:
             shards.delete()
             folder.delete_if_empty()
+
+
+def _clear_killed_imports(frames: Location) -> None:
+    """No version uses a folder without its facts, and no import is still at work after a day."""
+    for shards in frames.children():
+        if (
+            shards.name < unique_stamp(ago=timedelta(days=1))
+            and not (shards / FRAME_FACTS).exists()
+        ):
+            shards.delete()
 
 
 def _same_as_stored(record: DatasetRecord) -> Dataset:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
-from defectfarm.data.images import Frame
+from defectfarm.data.images import Frame, to_pillow
 from defectfarm.errors import UserError
 
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -42,13 +42,13 @@ class Preprocessing(BaseModel):
         patch = self.to_8_bits(self._cut(frame, position))
         if patch.shape == (self.size, self.size, self.channels):
             return patch
-        image = Image.fromarray(patch[..., 0] if patch.shape[2] == 1 else patch)
-        image = image.resize((self.size, self.size), Image.Resampling.BICUBIC)
+        image = to_pillow(patch).resize((self.size, self.size), Image.Resampling.BICUBIC)
         return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
 
     def check_position(self, width: int, height: int, position: Position | None) -> None:
         if position is not None:
-            check_inside(width, height, position)
+            if cause := why_outside(width, height, position):
+                raise UserError(cause)
         elif self.needs_position and self.crop and max(width, height) > self.crop:
             raise UserError(
                 f"the frame is {width} × {height} px and the model looks at {self.crop} px around "
@@ -93,6 +93,8 @@ class Preprocessing(BaseModel):
         return np.asarray(scaled.round().clip(0, 255), np.uint8)
 
 
-def check_inside(width: int, height: int, position: Position) -> None:
-    if not (0 <= position[0] < width and 0 <= position[1] < height):
-        raise UserError(f"the position {position} is outside the {width} × {height} px frame")
+def why_outside(width: int, height: int, position: Position) -> str:
+    """Empty for a position inside the frame."""
+    if 0 <= position[0] < width and 0 <= position[1] < height:
+        return ""
+    return f"the position {position} is outside the {width} × {height} px frame"

@@ -16,6 +16,7 @@ from PIL import Image
 from defectfarm.data import images
 from defectfarm.data.frames import Loaded, read_frame
 from defectfarm.errors import UserError
+from defectfarm.workspace.machine import cores
 from defectfarm.workspace.storage import Location
 
 THUMBNAIL_SIDE = 16
@@ -47,11 +48,8 @@ def scan(frames: Sequence[tuple[str, int]], shards: Location | None = None) -> l
     """Of each path and page. With `shards`, they are packed into that folder."""
     from joblib import Parallel, delayed
 
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    size = min(_FRAMES_A_TASK, len(frames) // (4 * cores) + 1)
-    pool = Parallel(cores, prefer="processes" if len(frames) >= _WORTH_PROCESSES else "threads")
+    size = min(_FRAMES_A_TASK, len(frames) // (4 * cores()) + 1)
+    pool = Parallel(cores(), prefer="processes" if len(frames) >= _WORTH_PROCESSES else "threads")
     parts = pool(
         delayed(_scan)(os.getcwd(), frames[start : start + size], shards, start)  # noqa: PTH109
         for start in range(0, len(frames), size)

@@ -1,7 +1,6 @@
 """A source is a manifest, a KLARF file, a folder or one image. Each reads as the same table."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from defectfarm.data import images
+from defectfarm.data.folders import SPLIT_NAMES, by_folders, is_image, walk
 from defectfarm.data.klarf import is_klarf, read_klarf
 from defectfarm.data.klarf.listing import FIRST, list_defects
 from defectfarm.data.manifests import COLUMNS, NUMBER_COLUMNS, PROBLEM, read_manifest
+from defectfarm.data.numbers import parse_numbers
 from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
 
@@ -21,12 +21,6 @@ METADATA = "meta."
 """The prefix under which a source's other columns are kept."""
 
 _ROWS_NAMED_ONE_BY_ONE = 20
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 @dataclass
@@ -93,13 +87,14 @@ def read_sources(
         table[name] = table[name].map(spellings).astype(str)
     source.refuse((table.image == "") & (table.klarf == ""), "the image is blank")
     for column in NUMBER_COLUMNS:
-        _parse_numbers(source, column)
+        table[column], causes = parse_numbers(table[column], column)
+        source.refuse(causes != "", causes)
     for x, y in (("x", "y"), ("pixel_x", "pixel_y")):
         source.refuse(table[x].isna() != table[y].isna(), f"{x} and {y} must be given together")
     is_page = (table.page % 1 == 0) & table.page.between(1, 2**31)
     source.refuse(table.page.notna() & ~is_page, "the page is not a whole number from 1")
     table["page"] = table.page.where(is_page, 0).astype(int)
-    split = table.split.str.lower().map({**_SPLIT_NAMES, "": ""})
+    split = table.split.str.lower().map({**SPLIT_NAMES, "": ""})
     source.refuse(split.isna(), "the split '" + table.split + "' is not train, validation or test")
     table["split"] = split.fillna("").astype(str)
     if without := len(table) - len(source.with_images()):
@@ -122,13 +117,13 @@ def _read(path: Path, source: Source) -> pd.DataFrame:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     if path.is_dir():
-        files = _walk(path)
-        others = (path / name for name in files if not _is_image(name))
+        files = walk(path)
+        others = (path / name for name in files if not is_image(name))
         if klarfs := [file for file in others if file.is_file() and is_klarf(file)]:
             return pd.concat([_read_klarf(file, source) for file in klarfs])
-        table, folder = _by_folders([name for name in files if _is_image(name)]), path
+        table, folder = by_folders([name for name in files if is_image(name)]), path
         table["origin"] = f"{path}/" + table.image
-    elif _is_image(path.name):
+    elif is_image(path.name):
         table, folder = pd.DataFrame({"image": [path.name], "origin": str(path)}), path.parent
     elif not path.is_file():
         raise UserError(f"{path} is not a file.")
@@ -184,58 +179,3 @@ def _read_klarf(path: Path, source: Source) -> pd.DataFrame:
     return table.assign(
         origin=origin, klarf=str(path), klarf_row=table.index.astype(str), x=places.x, y=places.y
     )
-
-
-def _is_image(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in images.SUFFIXES
-
-
-def _walk(root: Path) -> list[str]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    names, visited = [], set()
-    for parent, folders, files in os.walk(root, onerror=fail, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:  # a link that leads in a circle
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
-        names += [prefix + name for name in sorted(files) if not name.startswith(".")]
-    for name in filter(re.compile("[\ud800-\udfff]").search, names):
-        raise UserError(f"{root} holds a file whose name is not UTF-8 text: {name!r}. Rename it.")
-    return names
-
-
-def _by_folders(names: list[str]) -> pd.DataFrame:
-    """Reads `[split/][class/]image`. Folders inside a class folder belong to that class."""
-    rows = [name.split("/") for name in names]
-    has_splits = all(len(parts) > 1 and parts[0].lower() in _SPLIT_NAMES for parts in rows)
-    return pd.DataFrame(
-        {
-            "image": names,
-            "split": [parts[0] if has_splits else "" for parts in rows],
-            "label": [parts[has_splits] if len(parts) > 1 + has_splits else "" for parts in rows],
-        },
-        dtype=str,
-    )
-
-
-def _parse_numbers(source: Source, column: str) -> None:
-    text = source.table[column]
-    plain = text.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
-    is_number = plain.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-    numbers = plain.where(is_number).astype("float64[pyarrow]").astype(float)
-    cell = f"{column} is '" + text
-    source.refuse((text != "") & ~np.isfinite(numbers), cell + "', which is not a number")
-    doubtful = text.str.fullmatch(_THOUSANDS_OR_DECIMALS)
-    # One cell such as 0,5 shows that the column's commas are decimal, and its points are not.
-    if (text.str.contains(",") & ~doubtful).any():
-        doubtful = text.str.contains(".", regex=False) & plain.str.replace(".", ",").str.fullmatch(
-            _THOUSANDS_OR_DECIMALS
-        )
-        source.refuse(doubtful, cell + "' among decimal commas: write it without the point")
-    else:
-        source.refuse(doubtful, cell + "': write it without the comma, or with a decimal point")
-    source.table[column] = numbers.where(np.isfinite(numbers))

@@ -9,6 +9,7 @@ import pandas as pd
 from defectfarm.data import audit, splits
 from defectfarm.data.datasets import Dataset
 from defectfarm.data.duplicates import near_duplicates
+from defectfarm.data.preprocessing import why_outside
 from defectfarm.data.scanning import FrameFacts, content_hash, scan
 from defectfarm.data.sources import Source, positions
 from defectfarm.workspace.storage import Location
@@ -31,12 +32,9 @@ class Survey:
         rows = self.source.table
         listed = tally(pd.concat([self.table, rows[(rows.frame == "") | (rows.problem != "")]]))
         wafers = dict.fromkeys(self.source.wafers, 0) | listed["wafers"]
-        usable = {
-            "wafers": wafers,
-            "splits": tally(self.table)["splits"],
-            "usable": len(self.table),
-        }
-        return self.summary() | listed | usable
+        usable = self.summary()
+        others = {"wafers": wafers, "splits": usable["splits"], "usable": usable["rows"]}
+        return usable | listed | others
 
 
 def tally(table: pd.DataFrame) -> dict[str, Any]:
@@ -110,15 +108,14 @@ def _measure_frames(source: Source, shards: Location | None) -> None:
 def _identify(source: Source) -> None:
     """A defect's id comes from its image's content, page and place in the frame."""
     table = source.table
-    keys = zip(table.frame.tolist(), table.page.tolist(), positions(table), strict=True)
+    frames, places = table.frame.tolist(), positions(table)
+    keys = zip(frames, table.page.tolist(), places, strict=True)
     table["id"] = pd.Series(
         [content_hash(f"{frame} {page} {place}".encode()) for frame, page, place in keys], dtype=str
     )
-    x, y = table.pixel_x, table.pixel_y
-    outside = (table.frame != "") & ((x < 0) | (y < 0) | (x >= table.width) | (y >= table.height))
-    rows = table[outside]
-    sizes = rows.width.astype(str) + " × " + rows.height.astype(str)
-    source.refuse(outside, "the position is outside the " + sizes + " px frame")
+    sized = zip(table.width.tolist(), table.height.tolist(), places, strict=True)
+    causes = pd.Series([why_outside(w, h, at) if at else "" for w, h, at in sized], dtype=str)
+    source.refuse((table.frame != "") & (causes != ""), causes)
 
 
 def _stored_rows(dataset: Dataset) -> pd.DataFrame:

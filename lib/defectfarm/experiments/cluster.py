@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, shuffled
 from defectfarm.errors import UserError
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.models.catalogue import RECOGNISER, build
-from defectfarm.models.classifier import Lesson, Shape, Training
+from defectfarm.models.classifier import Shape
+from defectfarm.models.lesson import Lesson, Training
 from defectfarm.models.pretrained import weights_file
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.recognisers.clusters import Clusters
@@ -37,7 +38,7 @@ class ClusterJob(Training, Job):
     def check(self, dataset: Dataset) -> None:
         kind = RECOGNISERS[self.recogniser]
         kind.check_size(self.recogniser, self.preprocessing(dataset, kind.usual_size).size)
-        if (dataset.table.split == "train").sum() < 3:
+        if len(dataset.rows("train")) < 3:
             raise UserError(f"{dataset.title} has too few images in its train split to cluster.")
         if self.names[0] == self.names[1]:
             raise UserError("The two clusters need different names.")
@@ -54,8 +55,7 @@ class ClusterJob(Training, Job):
         )
         assert isinstance(model, Clusters)
         model.load_pretrained()
-        pool = np.flatnonzero(dataset.table.split == "train")
-        rows = np.random.default_rng(unit.seed).permutation(pool)[: self.images]
+        rows = shuffled(dataset.rows("train"), unit.seed)[: self.images]
         pixels = torch.from_numpy(dataset.pixels(preprocessing))
         described = model.describe(pixels, rows, self.precision, worker)
         model.fit(

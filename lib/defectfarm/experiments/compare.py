@@ -22,7 +22,7 @@ from defectfarm.experiments.augmentations import (
 )
 from defectfarm.experiments.job import Outcome, Unit
 from defectfarm.experiments.rare import RareDefectJob
-from defectfarm.models.classifier import Training
+from defectfarm.models.lesson import Training
 from defectfarm.models.pretrained import weights_file
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.worker import Worker
@@ -182,10 +182,13 @@ class CompareJob(Training, RareDefectJob):
             )
 
     def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
-        from defectfarm.experiments import recognition  # which needs this module's classes
+        from defectfarm.experiments import (
+            generation,
+            recognition,
+        )  # they need this module's classes
 
         if isinstance(unit, GeneratorUnit):
-            return recognition.train_generator(self, unit, self.view(dataset, unit), worker)
+            return generation.train_generator(self, unit, self.view(dataset, unit), worker)
         assert isinstance(unit, RecogniserUnit)
         return recognition.Recognition(self, unit, dataset, worker, run).outcome()
 

@@ -4,16 +4,18 @@ import math
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
 from pydantic import PositiveInt
 
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.job import Outcome, Unit
 from defectfarm.experiments.train import TrainJob
-from defectfarm.models.classifier import Classifier, Lesson, Training
+from defectfarm.models.classifier import Classifier
+from defectfarm.models.devices import channels_last
 from defectfarm.models.distillation import Pupil
-from defectfarm.models.worker import Worker, channels_last, seeded
+from defectfarm.models.lesson import Lesson, Training
+from defectfarm.models.randomness import seeded
+from defectfarm.models.worker import Worker
 from defectfarm.registry.trained import WEIGHTS, TrainedModel
 from defectfarm.reports.page import Report
 from defectfarm.workspace.runs import Run
@@ -54,7 +56,7 @@ class DistilJob(TrainJob):
         trained = TrainedModel.load(run.unit_folder(Unit(unit.seed, _TEACHER).name))
         teacher = channels_last(trained.classifier, worker.device)
         pixels = worker.hold(dataset.pixels(trained.card.preprocessing))
-        rows = np.flatnonzero(dataset.table.split == "train")
+        rows = dataset.rows("train")
         logits, embeddings = teacher.examine(pixels, rows, self.precision)
         with seeded(unit.seed):
             pupil = channels_last(Pupil(teacher.shape, logits, embeddings), worker.device)

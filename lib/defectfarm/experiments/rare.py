@@ -10,7 +10,7 @@ from defectfarm.data import images, rarity
 from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.errors import UserError, suggestion
 from defectfarm.experiments.job import Job
-from defectfarm.models.classifier import Style
+from defectfarm.models.lesson import Style
 from defectfarm.models.pretrained import VGG16, weights_file
 from defectfarm.models.worker import Worker
 from defectfarm.synthesis import training

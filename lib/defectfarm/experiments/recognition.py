@@ -1,4 +1,4 @@
-"""The units of `compare`: train one generator, or train and score one recogniser."""
+"""The unit of `compare` that trains and scores one recogniser."""
 
 from functools import cached_property
 
@@ -14,19 +14,22 @@ from defectfarm.data.rarity import good_and_defective
 from defectfarm.evaluation.detection import detection_scores, threshold_for
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.experiments.augmentations import STORED, Examples, parts
-from defectfarm.experiments.compare import CompareJob, GeneratorUnit, RecogniserUnit
+from defectfarm.experiments.compare import CompareJob, RecogniserUnit
 from defectfarm.experiments.job import Outcome
-from defectfarm.experiments.rare import GENERATOR, sample_strips
+from defectfarm.experiments.rare import GENERATOR
 from defectfarm.experiments.scoring import HELD_OUT
 from defectfarm.models.catalogue import RECOGNISER, build
-from defectfarm.models.classifier import Lesson, Shape, Training
+from defectfarm.models.classifier import Shape
+from defectfarm.models.devices import channels_last
+from defectfarm.models.lesson import Lesson, Training
+from defectfarm.models.randomness import random_stream
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.recognisers.base import Recogniser
 from defectfarm.models.recognisers.clusters import Clusters
 from defectfarm.models.recognisers.patches import PatchRecogniser
-from defectfarm.models.worker import Worker, channels_last, random_stream
+from defectfarm.models.worker import Worker
 from defectfarm.registry.bundles import ModelCard
-from defectfarm.registry.trained import TrainedModel, to_safetensors
+from defectfarm.registry.trained import TrainedModel
 from defectfarm.reports.overlays import heat_overlay
 from defectfarm.synthesis import remedies
 from defectfarm.synthesis.making import make
@@ -35,23 +38,6 @@ from defectfarm.workspace.runs import Run
 
 _PAPER_TEST_SHARE = 0.3
 _HEATMAPS = 8
-
-
-def train_generator(job: CompareJob, unit: GeneratorUnit, view: Dataset, worker: Worker) -> Outcome:
-    settings = job.generator_settings(unit.variant)
-    gan, log, sources = job.train_generator(view, settings, unit.label, unit.seed, worker)
-    pixels = torch.from_numpy(view.pixels(view.preprocessing(job.crop, settings.size)))
-    good, real = pixels[sources], pixels[job.by_class(view, unit.seed)[unit.label]]
-    name = view.record.classes[unit.label]
-    strips = {
-        "good images": good,
-        unit.variant: log.samples[max(log.samples)],
-        f"real {name}": real,
-    }
-    return Outcome(
-        {"samples": sample_strips(strips), "sources": pd.DataFrame({"row": sources})},
-        files={GENERATOR: to_safetensors(gan.averaged[1].state_dict())},
-    )
 
 
 class Recognition:
@@ -150,8 +136,7 @@ class Recognition:
             self.worker,
         )
         if model.takes_threshold:
-            held_out = good_and_defective(self.view, "validation", job.good)[0]
-            model.threshold += threshold_for(self._margins_of(held_out), job.false_alarm_rate)
+            model.threshold += threshold_for(self._held_out_scores, job.false_alarm_rate)
         return examples
 
     def _added(self, real: Tensor, generated: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -196,6 +181,11 @@ class Recognition:
     def _good(self) -> Tensor:
         return self._crops(self.draw.good)
 
+    @cached_property
+    def _held_out_scores(self) -> Floats:
+        """Of the validation split's good images. First asked for while the threshold is 0."""
+        return self._margins_of(good_and_defective(self.view, "validation", self.job.good)[0])
+
     def _crops(self, rows: Rows) -> Tensor:
         return self.pixels[torch.from_numpy(rows)].to(self.worker.device)
 
@@ -214,7 +204,12 @@ class Recognition:
         good, defective = good_and_defective(self.view, split, self.job.good)
         table = pd.DataFrame({"split": split, "row": np.concatenate([good, defective])})
         table["defective"] = table.index >= len(good)
-        table["margin"] = np.concatenate([self._margins_of(good), self._margins_of(defective)])
+        of_good = (
+            self._held_out_scores - float(self.model.threshold)
+            if split == "validation"
+            else self._margins_of(good)
+        )
+        table["margin"] = np.concatenate([of_good, self._margins_of(defective)])
         return table
 
     def _pictures(self, examples: Examples, test: pd.DataFrame) -> dict[str, pd.DataFrame]:

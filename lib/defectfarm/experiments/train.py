@@ -21,7 +21,8 @@ from defectfarm.experiments.scoring import (
     reported_split,
 )
 from defectfarm.models.catalogue import MODELS, Learner, build
-from defectfarm.models.classifier import Classifier, Lesson, Shape
+from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.models.lesson import Lesson
 from defectfarm.models.worker import Worker
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.trained import TrainedModel

@@ -16,6 +16,7 @@ from defectfarm.registry.bundles import Bundle, BundleRecord
 from defectfarm.registry.predictor import Answers, Predictor
 from defectfarm.workspace.storage import Location
 
+_ROWS_A_TASK = 1024
 _NEEDED = ["image", "path", "page", "pixel_x", "pixel_y", "problem"]
 
 
@@ -29,7 +30,7 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
     with ray_session():
         cpus, remote = int(ray.available_resources().get("CPU", 0)), ray.remote(_answer)
         under_way: deque[tuple[pd.DataFrame, Any]] = deque()
-        for rows in in_parts(table):
+        for rows in in_parts(table, _ROWS_A_TASK):
             # A slice would carry the whole table's text with it.
             needed = rows[_NEEDED].to_dict("list")
             under_way.append((rows, cpus and remote.remote(bundle.folder, os.getcwd(), needed)))  # noqa: PTH109
@@ -45,7 +46,7 @@ def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Ans
     rows["path"] = [str(Path(folder, path)) for path in rows.path]
     if not bundle.exists() or not any(map(os.path.isfile, rows.path)):
         return None
-    return answer_rows(_predictor(bundle, 1), rows, threads=1)
+    return answer_rows(_predictor(bundle, 1), rows)
 
 
 @lru_cache(1)

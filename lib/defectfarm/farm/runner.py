@@ -9,8 +9,9 @@ from defectfarm.experiments.resuming import reopen, resumable
 from defectfarm.experiments.summary import write_report
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import run_on_actors
+from defectfarm.farm.dry_run import dry_run
 from defectfarm.farm.monitor import monitored, say
-from defectfarm.farm.preflight import dry_run, preflight
+from defectfarm.farm.preflight import preflight
 from defectfarm.farm.resources import Allocation
 from defectfarm.farm.startup import ray_session
 from defectfarm.registry.bundles import Bundle

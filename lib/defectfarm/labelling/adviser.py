@@ -8,7 +8,7 @@ import torch
 from defectfarm.active.batches import nearest_of
 from defectfarm.active.loop import Loop
 from defectfarm.active.spatial import WaferMap
-from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.data.datasets import Dataset, Rows, shuffled
 from defectfarm.evaluation.metrics import Floats, Labels
 from defectfarm.experiments.execution import fixed_threads
 from defectfarm.experiments.simulate import SimulateJob
@@ -45,19 +45,12 @@ class Advice:
     stop: bool = False
 
 
-def check_order(dataset: Dataset, seed: int) -> Rows:
-    """The validation split, in the random order in which it is asked."""
-    return np.random.default_rng(seed).permutation(
-        np.flatnonzero(dataset.table.split == "validation")
-    )
-
-
 class Adviser:
     def __init__(self, dataset: Dataset, job: SimulateJob, device: torch.device) -> None:
         self._dataset, self._job, self._worker = dataset, job, Worker(device)
         self._preprocessing = job.preprocessing(dataset)
-        self._pixels = torch.from_numpy(dataset.pixels(self._preprocessing)).to(device)
-        self._pool = np.flatnonzero(dataset.table.split == "train")
+        self._pixels = self._worker.hold(dataset.pixels(self._preprocessing))
+        self._pool = dataset.rows("train")
         self._loop = self._new_loop(0)
         self._cover: list[int] | None = None
         self._doubts: dict[int, tuple[int, int, float]] = {}
@@ -114,8 +107,8 @@ class Adviser:
         reach = max(
             min(_FIRST_CANDIDATES * 2 ** (loop.rounds_done - 1), _MOST_CANDIDATES), 2 * wanted
         )
-        shuffled = np.random.default_rng(loop.seed).permutation(self._pool)
-        beyond = shuffled[(labels[shuffled] < 0) & ~np.isin(shuffled, skipped)][reach:]
+        order = shuffled(self._pool, loop.seed)
+        beyond = order[(labels[order] < 0) & ~np.isin(order, skipped)][reach:]
         pool = loop.candidates(
             max(wanted, loop.plan.query, _SPREAD), np.concatenate([skipped, beyond])
         )
@@ -139,7 +132,7 @@ class Adviser:
             is_soon = np.isin(pool.rows, advice.queue[:_QUEUED])
             closest = loop.rows[nearest_of(pool.embeddings[is_soon], known, _SIMILAR)]
             advice.similar = dict(zip(pool.rows[is_soon].tolist(), closest.tolist(), strict=True))
-        checks = check_order(self._dataset, loop.seed)
+        checks = shuffled(self._dataset.rows("validation"), loop.seed)
         checks = np.concatenate(
             [checks[labels[checks] >= 0], checks[labels[checks] < 0][:_CHECKS_AHEAD]]
         )

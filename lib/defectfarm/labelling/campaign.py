@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 from scipy.stats import binomtest
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, shuffled
 from defectfarm.errors import UserError
 from defectfarm.experiments.loading import load_job
 from defectfarm.experiments.simulate import SimulateJob
-from defectfarm.labelling.adviser import Advice, check_order
+from defectfarm.labelling.adviser import Advice
 from defectfarm.labelling.ledger import Ledger, campaign_folder
 from defectfarm.workspace.records import Record
 
@@ -45,9 +45,8 @@ class Campaign:
         self.advice, self.advice_number, self.activity = Advice(), 0, ""
         self.run: str | None = None
         self._splits = self.dataset.table.split.to_numpy(object)
-        self._checks = check_order(self.dataset, self.job.seed)
-        train = np.flatnonzero(self._splits == "train")
-        self._shuffled = np.random.default_rng(self.job.seed).permutation(train)
+        self._checks = shuffled(self.dataset.rows("validation"), self.job.seed)
+        self._shuffled = shuffled(self.dataset.rows("train"), self.job.seed)
         self._leases: dict[int, _Lease] = {}
 
     def take(self, advice: Advice) -> None:

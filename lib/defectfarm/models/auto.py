@@ -9,12 +9,15 @@ from torch import Tensor
 
 from defectfarm.data.datasets import Rows
 from defectfarm.errors import UserError
-from defectfarm.models.classifier import Classifier, Lesson, Shape
+from defectfarm.models.classifier import Classifier, Shape
 from defectfarm.models.compact import COARSE, CoarseCompact
+from defectfarm.models.devices import Precision, channels_last
+from defectfarm.models.lesson import Lesson
 from defectfarm.models.pretrained import DINOV2, weights_file
+from defectfarm.models.randomness import seeded
 from defectfarm.models.transfer import USUAL_SIZE, FrozenDinoV2
 from defectfarm.models.trial import FEWEST_LABELS, Verdict, compare
-from defectfarm.models.worker import Precision, State, Worker, channels_last, seeded
+from defectfarm.models.worker import State, Worker
 
 _COMPACT, _FROZEN = COARSE, "dinov2"
 _CLEAR = 2
@@ -36,6 +39,9 @@ class Auto(Classifier):
 
     def outcome(self, name: str) -> tuple[str, Classifier, str]:
         return self._name, self.chosen, self._reason
+
+    def images(self, pixels: Tensor) -> Tensor:
+        return self.chosen.images(pixels)
 
     def logits(self, images: Tensor) -> Tensor:
         return self.chosen.logits(images)

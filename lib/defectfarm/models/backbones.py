@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from defectfarm.data.datasets import Rows
-from defectfarm.models.classifier import as_images, resized
+from defectfarm.models.devices import Precision, mixed_precision
 from defectfarm.models.pretrained import DINOV2, RESNET18, VGG16, load_weights, weights_file
-from defectfarm.models.worker import Precision, Worker, mixed_precision
+from defectfarm.models.tensors import as_images, resized
+from defectfarm.models.worker import Worker
 from defectfarm.workspace.cache import cached_items
 
 SIZE = 224
@@ -36,16 +37,12 @@ class Backbone(nn.Module):
 
     def load_pretrained(self) -> None:
         state = load_weights(self.weights, self.network.state_dict())
-        if "pos_embed" in state:
-            from timm.layers.pos_embed import resample_abs_pos_embed
-
-            grid = [self.side // _PATCH] * 2
-            state["pos_embed"] = resample_abs_pos_embed(
-                state["pos_embed"], grid, num_prefix_tokens=0
-            )
-        self.network.load_state_dict(state)
+        self.network.load_state_dict(self._fitted(state))
         self.eval().requires_grad_(False)
         self.is_loaded = True
+
+    def _fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        return state
 
     def _input(self, images: Tensor) -> Tensor:
         scaled = (resized(images, self.side) - self.mean) / self.deviation
@@ -97,10 +94,21 @@ class Vgg16(Backbone):
         return torch.flatten(self.network.features(self._input(images)), 1)
 
 
-class DinoV2(Backbone):
+class _Dino(Backbone):
+    weights = DINOV2
+
+    def _fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Its positions were learnt on a larger grid."""
+        from timm.layers.pos_embed import resample_abs_pos_embed
+
+        grid = [self.side // _PATCH] * 2
+        places = resample_abs_pos_embed(state["pos_embed"], grid, num_prefix_tokens=0)
+        return state | {"pos_embed": places}
+
+
+class DinoV2(_Dino):
     """One token for each 14 px patch, in reading order."""
 
-    weights = DINOV2
     grid = SIZE // _PATCH
     output_shape = (grid**2, 384)
 
@@ -133,8 +141,7 @@ class Pooled(Backbone):
         raise NotImplementedError
 
 
-class PooledDinoV2(Pooled):
-    weights = DINOV2
+class PooledDinoV2(Pooled, _Dino):
     output_shape = (3 * 3 * 384,)
 
     def __init__(self, size: int) -> None:

@@ -5,14 +5,16 @@ from typing import Annotated
 import torch
 
 from defectfarm.models.auto import Auto
-from defectfarm.models.classifier import Classifier, Shape, Training
+from defectfarm.models.classifier import Classifier, Shape
 from defectfarm.models.compact import COARSE, CoarseCompact, Compact
+from defectfarm.models.devices import channels_last
+from defectfarm.models.lesson import Training
 from defectfarm.models.mlp import Perceptron
+from defectfarm.models.randomness import seeded
 from defectfarm.models.recognisers import RECOGNISERS
 from defectfarm.models.squeezenet import SqueezeNet
 from defectfarm.models.svm import SupportVectors
 from defectfarm.models.transfer import FrozenDinoV2, FrozenResNet18, TunedDinoV2, TunedResNet18
-from defectfarm.models.worker import channels_last, seeded
 from defectfarm.settings import one_of
 
 RECOGNISER = "recogniser:"

@@ -1,53 +1,25 @@
 """The one interface of every model: 8-bit crops in, a score for each class out."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, interpolate
+from torch.nn.functional import adaptive_avg_pool2d
 
 from defectfarm.data.datasets import Rows
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.errors import UserError
-from defectfarm.evaluation.metrics import Floats, Labels
-from defectfarm.models.worker import Precision, State, Worker, mixed_precision
-from defectfarm.settings import Settings
+from defectfarm.evaluation.metrics import Floats
+from defectfarm.models.devices import Precision, mixed_precision
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.tensors import as_images, flattened
+from defectfarm.models.worker import State, Worker
 
 BACKBONE = "backbone."
 _NEVER = -1e4
 _THUMBNAIL = 8
 _PIXELS_A_BATCH = 2**18
-
-
-class Style(Settings):
-    """What holds for every network that a job trains."""
-
-    turns: bool = True
-    """Whether augmentation flips and turns images. Turn off if direction tells classes apart."""
-    precision: Precision = "auto"
-    """`auto` trains in bfloat16 on hardware that has it."""
-
-
-class Training(Style):
-    epochs: int | None = Field(None, ge=1)
-    """Passes over the labelled images, in each round when simulating. Unset, the model decides."""
-    batch_size: int | None = Field(None, ge=2)
-    """Images a step, over all workers. Unset, 32 or 16 a worker, whichever is more."""
-    learning_rate: float | None = Field(None, gt=0)
-    """Unset, the model decides."""
-    weight_decay: float | None = Field(None, ge=0)
-    """Unset, the model decides."""
-    augment: bool = True
-    """Whether `compact` augments its images. In `compare`, the augmentation decides."""
-    class_weights: bool = True
-    """Whether rare classes count for more in the loss."""
-    use_pool: bool = True
-    """Whether `compact` also learns from the train split's images that have no label."""
-    svm_c: float = Field(100, gt=0)
-    """The SVM's penalty for errors."""
 
 
 @dataclass(frozen=True)
@@ -59,33 +31,6 @@ class Shape:
     @classmethod
     def of(cls, preprocessing: Preprocessing, classes: list[str]) -> "Shape":
         return cls(preprocessing.channels, preprocessing.size, len(classes))
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """One call of `fit`."""
-
-    pixels: Tensor
-    """Every crop of the data set, on the worker's device. Only `rows` are read."""
-    rows: Rows
-    labels: Labels
-    """One for each of `rows`."""
-    training: Training = Training()
-    seed: int = 0
-    round: int | None = None
-    """Which round of active learning this is. None when the model is trained once."""
-    on_progress: Callable[[int, int], None] = lambda done, total: None
-    """Called with the steps so far, at points from which `training_state` can resume."""
-    unlabelled: Rows = field(default_factory=lambda: np.empty(0, np.int64))
-    """More rows that may be read."""
-
-    def class_weights(self, classes: int) -> Tensor:
-        """Inverse frequency, and zero for a class without labels."""
-        counts = torch.bincount(torch.from_numpy(self.labels), minlength=classes).float()
-        weights = counts.sum() / counts.count_nonzero() / counts
-        return (weights if self.training.class_weights else torch.ones(classes)).where(
-            counts > 0, 0
-        )
 
 
 class Classifier(nn.Module):
@@ -106,8 +51,11 @@ class Classifier(nn.Module):
         if size < cls.smallest_size:
             raise UserError(f"size is {size}, and {name} needs {cls.smallest_size} or more.")
 
+    def images(self, pixels: Tensor) -> Tensor:
+        """8-bit crops as it takes them: images × channels × height × width, from 0 to 1."""
+        return as_images(pixels)
+
     def logits(self, images: Tensor) -> Tensor:
-        """Of images × channels × height × width, from 0 to 1."""
         raise NotImplementedError
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
@@ -168,7 +116,7 @@ class Classifier(nn.Module):
         found = []
         for part in torch.from_numpy(rows).to(pixels.device).split(batch):
             with mixed_precision(pixels.device, precision):
-                outputs = self.outputs(images := as_images(pixels[part]))
+                outputs = self.outputs(images := self.images(pixels.index_select(0, part)))
             if "embedding" not in outputs:
                 outputs["embedding"] = flattened(adaptive_avg_pool2d(images, _THUMBNAIL))
             found.append(outputs)
@@ -196,24 +144,3 @@ class Classifier(nn.Module):
 
     def load_training_state(self, state: State) -> None:
         self.load_weights(state["weights"])
-
-
-def as_images(pixels: Tensor) -> Tensor:
-    """Channels stay last in memory, which convolutions prefer."""
-    return pixels.permute(0, 3, 1, 2).float() / 255
-
-
-def as_pixels(images: Tensor) -> Tensor:
-    return (images.permute(0, 2, 3, 1) * 255).round().clamp(0, 255).byte()
-
-
-def resized(images: Tensor, size: int) -> Tensor:
-    if images.shape[-1] == size:
-        return images
-    shrinks = images.shape[-1] > size
-    return interpolate(images, (size, size), mode="bilinear", antialias=shrinks)
-
-
-def flattened(images: Tensor) -> Tensor:
-    """One row of pixels an image, centred on grey."""
-    return images.permute(0, 2, 3, 1).flatten(1) - 0.5

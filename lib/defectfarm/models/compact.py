@@ -4,10 +4,12 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d
 
-from defectfarm.models.classifier import Lesson, Shape, as_images
-from defectfarm.models.network import Network, Recipe
+from defectfarm.models.classifier import Shape
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.network import Network
+from defectfarm.models.recipe import Recipe
+from defectfarm.models.tensors import as_images
 from defectfarm.models.worker import Worker
 
 COARSE = "compact-coarse"
@@ -51,9 +53,8 @@ class Compact(Network):
             inputs = width
         self.head = nn.Linear(2 * inputs, shape.classes)
 
-    def prepared(self, images: Tensor) -> Tensor:
-        is_done = images.shape[-1] <= self.largest_side
-        return images if is_done else avg_pool2d(images, self._factor)
+    def images(self, pixels: Tensor) -> Tensor:
+        return as_images(pixels, self._factor)
 
     def logits(self, images: Tensor) -> Tensor:
         return self._classify(self._embed(images))
@@ -63,7 +64,7 @@ class Compact(Network):
         return {"logits": self.of_seen_classes(self._classify(embedding)), "embedding": embedding}
 
     def _embed(self, images: Tensor) -> Tensor:
-        features = self.body((self.prepared(images) - self.mean) / self.deviation)
+        features = self.body((images - self.mean) / self.deviation)
         with torch.autocast(images.device.type, enabled=False):
             # Pooling as a product keeps the gradient's channels last.
             return torch.flatten(self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float(), 1)
@@ -75,7 +76,7 @@ class Compact(Network):
     def learn(self, lesson: Lesson, worker: Worker) -> None:
         if not self.deviation:  # set once, since later rounds build on the same weights
             stride = 1 + len(lesson.rows) // _IMAGES_FOR_STATISTICS
-            sample = self.prepared(as_images(lesson.pixels[lesson.rows[::stride].copy()]))
+            sample = self.images(lesson.pixels[lesson.rows[::stride].copy()])
             self.mean.copy_(sample.mean((0, 2, 3))[:, None, None])
             self.deviation.copy_((sample - self.mean).std().clamp(0.01))
         super().learn(lesson, worker)

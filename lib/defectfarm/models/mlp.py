@@ -5,8 +5,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from defectfarm.models.classifier import Shape, flattened
+from defectfarm.models.classifier import Shape
 from defectfarm.models.network import Network
+from defectfarm.models.tensors import flattened
 
 
 class Perceptron(Network):

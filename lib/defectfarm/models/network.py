@@ -1,56 +1,16 @@
-"""What all networks share: a recipe, an optimiser, and state that a checkpoint can hold."""
+"""What all networks share: an optimiser, a loss, and state that a checkpoint can hold."""
 
-import math
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from defectfarm.models.classifier import Classifier, Lesson
-from defectfarm.models.training import WARM_UP, Course, train
+from defectfarm.models.classifier import Classifier
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.recipe import Recipe
+from defectfarm.models.training import Course, train
 from defectfarm.models.worker import State, Worker
-
-_FIRST_ROUNDS = 4
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """The defaults are those of Koutroulis et al. (2020)."""
-
-    epochs: int = 10
-    fewest_steps: int = 1
-    round_steps: int | None = None
-    """The length of a round of active learning, in place of `epochs`."""
-    learning_rate: float = 1e-3
-    weight_decay: float = 0
-    one_cycle: bool = False
-    augmented: bool = False
-    label_smoothing: float = 0
-    balance: float = 1
-    """Class weights are inverse frequency to this power."""
-    consistency: bool = False
-    """Sohn et al. (2020): a confident answer to an unlabelled crop teaches its augmented copy."""
-
-    def uses_pool(self, lesson: Lesson) -> bool:
-        """A pool that is smaller than the labelled set would be seen too often for its worth."""
-        is_wanted = self.consistency and lesson.training.use_pool and lesson.training.augment
-        return is_wanted and len(lesson.unlabelled) >= len(lesson.rows)
-
-    def steps(self, lesson: Lesson, batch_size: int) -> int:
-        an_epoch = math.ceil(len(lesson.rows) / batch_size)
-        if lesson.training.epochs:
-            return lesson.training.epochs * an_epoch
-        if lesson.round is not None and self.round_steps:
-            starts_on_pool = not lesson.round and self.uses_pool(lesson)
-            # Large labelled sets still get a few passes.
-            return max(self.round_steps * (_FIRST_ROUNDS if starts_on_pool else 1), 6 * an_epoch)
-        return max(self.fewest_steps, self.epochs * an_epoch)
-
-    def rate(self, progress: float) -> float:
-        cycle = min(progress / WARM_UP, (1 - progress) / (1 - WARM_UP))
-        return self.learning_rate * (cycle if self.one_cycle else 1)
 
 
 class Network(Classifier):
@@ -69,10 +29,6 @@ class Network(Classifier):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Each with its `share` of the learning rate."""
         return [{"params": list(self.parameters()), "share": 1}]
-
-    def prepared(self, images: Tensor) -> Tensor:
-        """What `logits` does first anyway, and is cheaper before augmenting."""
-        return images
 
     def losses(self, outputs: Tensor, labels: Tensor, places: Tensor, seen: Tensor) -> Tensor:
         """Networks × images. The first images are those at `places` in the lesson's rows."""

@@ -24,7 +24,10 @@ class Stacked(nn.Module):
         weights, self._stacked_buffers = stack_module_state(self._networks)
         self._names = list(weights)
         self.weights = nn.ParameterList(weights.values())
-        self.optimiser = torch.optim.AdamW([{"params": self.weights, "share": 1}], fused=True)
+        rate = self.weights[0].new_zeros(())  # a tensor, so that a recorded step can follow it
+        self.optimiser = torch.optim.AdamW(
+            [{"params": self.weights, "share": 1}], rate, fused=True, capturable=rate.is_cuda
+        )
         for name, stacked in zip(self._names, self.weights, strict=True):
             states = [
                 network.optimiser.state.get(network.get_parameter(name)) for network in networks

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from defectfarm.errors import LimitError
-from defectfarm.models.classifier import Classifier, Lesson, Shape, as_images, flattened
+from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.tensors import as_images, flattened
 from defectfarm.models.worker import Worker
 
 MOST_LABELS = 20_000

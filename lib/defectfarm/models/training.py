@@ -6,6 +6,7 @@ Every tensor of a step has the networks as its first axis.
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -14,14 +15,17 @@ from torch.nn.parallel import DistributedDataParallel
 
 from defectfarm.errors import UserError
 from defectfarm.models.augmentation import DRAWS, augment
-from defectfarm.models.classifier import Lesson, as_images
+from defectfarm.models.devices import mixed_precision
+from defectfarm.models.graphs import Step, as_graph
+from defectfarm.models.lesson import Lesson, Style
+from defectfarm.models.randomness import random_stream
+from defectfarm.models.recipe import WARM_UP, Recipe
 from defectfarm.models.stacks import Stacked
-from defectfarm.models.worker import Worker, mixed_precision, random_stream
+from defectfarm.models.worker import Worker
 
 if TYPE_CHECKING:
     from defectfarm.models.network import Network
 
-WARM_UP = 0.15
 _STEPS_A_STRETCH = 50
 _CONFIDENT = 0.8
 
@@ -48,7 +52,7 @@ class Course:
     def kind(self) -> Hashable:
         """Courses of one kind can be stacked."""
         network, lesson = self.network, self.lesson
-        style = lesson.training.model_dump_json(include={"turns", "precision", "augment"})
+        style = lesson.training.model_dump_json(include={*Style.model_fields, "augment"})
         timing = (self._batches.shape, self.pool_from, network.steps_done, network.steps_taken)
         design = (type(network).__name__, network.shape, self.recipe)
         return design, style, timing, lesson.pixels.data_ptr()
@@ -79,18 +83,20 @@ def train(courses: Sequence[Course]) -> None:
     seen = torch.stack([course.network.seen for course in courses])[:, None]
 
     def crops(rows: Tensor) -> Tensor:
-        return torch.unflatten(network.prepared(as_images(pixels[rows.flatten()])), 0, rows.shape)
+        images = network.images(pixels.index_select(0, rows.flatten()))
+        return torch.unflatten(images, 0, rows.shape)
 
     def answers(module: nn.Module, images: Tensor) -> Tensor:
         with mixed_precision(device, training.precision):
             return torch.unflatten(module(images.flatten(0, 1)), 0, images.shape[:2])
 
-    def step(*batch: Tensor) -> None:
+    def step(uses_pool: bool, *batch: Tensor) -> Tensor:
+        """Tensor operations alone, none of which waits for the device."""
         # Weighed against the whole batch, so that several workers take the step of one.
         total = class_weights.gather(1, batch[2]).sum(1, keepdim=True) / worker.world_size
         places, rows, labels, draws, pool_rows, pool_draws = (worker.share(p, 1) for p in batch)
         images, weights = crops(rows), class_weights.gather(1, labels)
-        if network.steps_done >= lead.pool_from:
+        if uses_pool:
             with torch.no_grad():
                 confidence, guesses = (
                     answers(alone.eval(), more := crops(pool_rows)).softmax(2).max(2)
@@ -104,17 +110,20 @@ def train(courses: Sequence[Course]) -> None:
             images = changed.unflatten(0, labels.shape)
         losses = network.losses(answers(shared, images), labels, places, seen)
         optimiser.zero_grad()
-        (losses * weights / total).sum().backward()
+        (loss := (losses * weights / total).sum()).backward()
         optimiser.step()
+        return loss.detach()
+
+    steps: list[Step] = [partial(step, uses_pool) for uses_pool in (False, True)]
+    if stack is not None:
+        steps = [as_graph(one, training, worker) for one in steps]
 
     while network.steps_done < lead.steps:
         alone.train()
         parts = zip(*(course.stretch(network.steps_done) for course in courses), strict=True)
         for batch in zip(*(torch.stack(part, 1).to(device) for part in parts), strict=True):
-            for group in optimiser.param_groups:
-                group["lr"] = group["share"] * recipe.rate((network.steps_done + 0.5) / lead.steps)
-                group["weight_decay"] = recipe.weight_decay
-            step(*batch)
+            _schedule(optimiser, recipe, (network.steps_done + 0.5) / lead.steps)
+            steps[network.steps_done >= lead.pool_from](*batch)
             network.steps_done += 1
         if not all(weight.isfinite().all() for weight in alone.parameters()):
             raise UserError(f"Training diverged by step {network.steps_done}. Lower learning_rate.")
@@ -127,6 +136,13 @@ def train(courses: Sequence[Course]) -> None:
             course.lesson.on_progress(course.steps, course.steps)
     for course in courses:
         course.network.steps_done = 0
+
+
+def _schedule(optimiser: torch.optim.Optimizer, recipe: Recipe, progress: float) -> None:
+    for group in optimiser.param_groups:
+        rate = group["share"] * recipe.rate(progress)
+        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+        group["weight_decay"] = recipe.weight_decay
 
 
 def _shuffled(count: int, steps: int, batch_size: int, stream: torch.Generator) -> Tensor:

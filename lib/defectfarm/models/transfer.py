@@ -9,10 +9,14 @@ from torch import Tensor, nn
 
 from defectfarm.data.datasets import Rows
 from defectfarm.models.backbones import Pooled, PooledDinoV2, PooledResNet18
-from defectfarm.models.classifier import Classifier, Lesson, Shape
+from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.models.devices import Precision
 from defectfarm.models.kernel_head import KernelHead
-from defectfarm.models.network import Network, Recipe
-from defectfarm.models.worker import Precision, Worker, random_stream
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.network import Network
+from defectfarm.models.randomness import random_stream
+from defectfarm.models.recipe import Recipe
+from defectfarm.models.worker import Worker
 
 USUAL_SIZE = 182
 _EMBEDDING = 256
@@ -35,6 +39,7 @@ class Frozen(Classifier):
         axes = torch.randn(*self.backbone.output_shape, _EMBEDDING, generator=random_stream(0))
         self.register_buffer("projection", axes / _EMBEDDING**0.5, persistent=False)
         self._precision: Precision = "auto"
+        self._worker: Worker | None = None
 
     def load_pretrained(self) -> None:
         self.backbone.load_pretrained()
@@ -50,30 +55,27 @@ class Frozen(Classifier):
         return {"logits": self.of_seen_classes(self.head(features)), "embedding": embedding}
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
-        self.left_out(lesson, worker)
+        self._precision, self._worker = lesson.training.precision, worker
+        features = self._features(lesson.pixels, lesson.rows)
+        weights = lesson.class_weights(self.shape.classes).to(features.device) ** _BALANCE
+        self.head.fit(features, torch.from_numpy(lesson.labels).to(features.device), weights)
         lesson.on_progress(1, 1)
 
-    def left_out(self, lesson: Lesson, worker: Worker) -> Tensor:
-        """Fits the head. Returns each labelled row's logits as if it had not been among them."""
-        self._precision, self._worker = lesson.training.precision, worker
-        features = self.features(lesson.pixels, lesson.rows)
-        weights = lesson.class_weights(self.shape.classes).to(features.device) ** _BALANCE
-        return self.head.fit(features, torch.from_numpy(lesson.labels).to(features.device), weights)
-
-    def features(self, pixels: Tensor, rows: Rows) -> Tensor:
-        worker = getattr(self, "_worker", None) or Worker(pixels.device)
+    def _features(self, pixels: Tensor, rows: Rows) -> Tensor:
+        """Always in the precision of training, so that the cached ones serve."""
+        worker = self._worker or Worker(pixels.device)
         return self.backbone.features(pixels, rows, self._precision, worker)
 
     def describe_unlabelled(self, pixels: Tensor, rows: Rows, worker: Worker) -> Tensor:
         self._worker = worker
-        features = self.features(pixels, rows).float()
+        features = self._features(pixels, rows).float()
         return (
             (features - features.mean(0)) / (features.std(0, correction=0) + 1e-2) @ self.projection
         )
 
     def _examine(self, pixels: Tensor, rows: Rows, precision: Precision) -> list[dict[str, Tensor]]:
         parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
-        return [self._from_features(self.features(pixels, part)) for part in parts]
+        return [self._from_features(self._features(pixels, part)) for part in parts]
 
 
 class FrozenDinoV2(Frozen):

@@ -9,7 +9,8 @@ import numpy as np
 from defectfarm.data.datasets import Rows
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.models.classifier import Classifier, Lesson, Training
+from defectfarm.models.classifier import Classifier
+from defectfarm.models.lesson import Lesson, Style, Training
 from defectfarm.models.worker import Worker
 
 _FOLDS = 3
@@ -41,7 +42,7 @@ def compare(
     is_weighed = _TOO_FEW_TO_WEIGH < len(lesson.rows) < len(lesson.unlabelled)
     pool = random.permutation(lesson.unlabelled)[: _POOL_SAMPLE * is_weighed]
     alone = Worker(worker.device, progress=worker.progress, company=worker.company)
-    style = lesson.training.model_dump(include={"turns", "precision", "augment", "class_weights"})
+    style = lesson.training.model_dump(include={*Style.model_fields, "augment", "class_weights"})
     rights, weights = [], []
     for fold in range(min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(order)))):
         worker.progress(f"choosing a learner from {len(lesson.rows)} labels", None)

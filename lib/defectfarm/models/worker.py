@@ -2,10 +2,9 @@
 
 import io
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,9 +19,6 @@ State = dict[str, Any]
 
 Milestone = Callable[[float, Callable[[], dict[str, float]]], None]
 """Takes the share that is done and a way to get validation scores, should a sweep want them."""
-
-Module = TypeVar("Module", bound=torch.nn.Module)
-Precision = Literal["auto", "float32"]
 
 
 @dataclass
@@ -87,35 +83,3 @@ class Worker:
             held[file] = torch.from_numpy(pixels).to(self.device)
         tensor: torch.Tensor = held[file]
         return tensor
-
-
-def uses_bfloat16(device: torch.device, precision: Precision) -> bool:
-    """Only where the hardware has it. Emulated, it is slower than float32."""
-    if precision != "auto":
-        return False
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
-
-
-def mixed_precision(device: torch.device, precision: Precision = "auto") -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, precision))
-
-
-def random_stream(*keys: int) -> torch.Generator:
-    """Draws that depend only on `keys`, so they are the same on any device and after a restart."""
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """For code that draws from torch's global generator, such as a layer's first weights."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def channels_last(module: Module, device: torch.device | None) -> Module:
-    """Moves it to `device`, in the memory layout that convolutions prefer."""
-    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return module

@@ -1,25 +1,24 @@
-"""Runs a predictor over a source of images, or over a stored data set to score it."""
+"""Runs a predictor over a source of images."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.frames import read_frame
 from defectfarm.data.preprocessing import Position
 from defectfarm.data.sources import Source, positions
 from defectfarm.errors import UserError
-from defectfarm.evaluation.metrics import scores
-from defectfarm.registry.bundles import ModelCard
+from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
+from defectfarm.workspace.machine import cores
 
 ROWS_WORTH_RAY = 20_000
-_ROWS_AT_ONCE = 1024
+_FEWEST_A_THREAD, _MOST_A_THREAD = 8, 256
 
 
 Answered = tuple[pd.DataFrame, Answers]
@@ -56,65 +55,35 @@ def tallied(
     )
 
 
-def in_parts(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    return (table[start:][:_ROWS_AT_ONCE] for start in range(0, len(table), _ROWS_AT_ONCE))
+def in_parts(table: pd.DataFrame, size: int) -> Iterator[pd.DataFrame]:
+    return (table[start:][:size] for start in range(0, len(table), size))
 
 
-def answer_here(predictor: Predictor, table: pd.DataFrame) -> Iterator[Answered]:
-    return ((rows, answer_rows(predictor, rows)) for rows in in_parts(table))
+def answer_here(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
+    """Each core takes whole parts, as small images are too quick to share out one by one."""
+    threads = min(cores(), len(table) // _FEWEST_A_THREAD + 1)
+    predictor = Predictor.open(bundle, threads=cores() // threads)
+    parts = list(in_parts(table, min(_MOST_A_THREAD, len(table) // threads + 1)))
+    with threadpool_limits(1), ThreadPool(threads) as pool:
+        yield from zip(parts, pool.imap(partial(answer_rows, predictor), parts), strict=True)
 
 
-def answer_rows(predictor: Predictor, rows: pd.DataFrame, threads: int | None = None) -> Answers:
+def answer_rows(predictor: Predictor, rows: pd.DataFrame) -> Answers:
     """A row that cannot be read gets an `error` and no label."""
-    places, by_frame = positions(rows), rows.groupby(["path", "page"]).indices
-    crops: list[Crop | UserError] = [UserError(problem) for problem in rows.problem]
-
-    def cut(frames: Iterable[tuple[tuple[str, int], Rows]]) -> None:
-        for (path, page), numbers in frames:
-            if usable := [number for number in numbers if not str(crops[number])]:
-                try:
-                    found = predictor.crops(
-                        read_frame(path, page).frame, [places[n] for n in usable]
-                    )
-                except UserError as error:
-                    found = [error] * len(usable)
-                for number, crop in zip(usable, found, strict=True):
-                    crops[number] = crop
-
-    # A new thread would have to walk a stack from its first page.
-    if threads == 1 or rows.page.any():
-        cut(by_frame.items())
-    else:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(cut, ([frame] for frame in by_frame.items())))
-    asked = zip(rows.image, rows.page, places, predictor.answers(crops), strict=True)
+    places = positions(rows)
+    crops: list[Crop | UserError] = [UserError(problem) for problem in rows.problem.tolist()]
+    for (path, page), numbers in rows.groupby(["path", "page"]).indices.items():
+        if usable := [number for number in numbers if not str(crops[number])]:
+            try:
+                found = predictor.crops(read_frame(path, page).frame, [places[n] for n in usable])
+            except UserError as error:
+                found = [error] * len(usable)
+            for number, crop in zip(usable, found, strict=True):
+                crops[number] = crop
+    asked = zip(
+        rows.image.tolist(), rows.page.tolist(), places, predictor.answers(crops), strict=True
+    )
     return [
         named(name, place, {"page": page} | answer if page else answer)
         for name, page, place, answer in asked
     ]
-
-
-def evaluate(predictor: Predictor, dataset: Dataset, split: str) -> dict[str, Any]:
-    rows = dataset.labelled(split)
-    if not len(rows):
-        raise UserError(f"{dataset.title} has no labelled images in a split named {split!r}.")
-    pixels = dataset.pixels(predictor.record.preprocessing)
-    parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
-    answers = [answer for part in parts for answer in predictor.predict(pixels[part])]
-    guesses = [answer.label for answer in answers]
-    return {
-        "dataset": dataset.title,
-        "split": split,
-        "images": len(rows),
-        "metrics": scores_by_name(predictor.record, dataset, split, guesses),
-        "review_share": float(np.mean([answer.review for answer in answers])),
-    }
-
-
-def scores_by_name(
-    card: ModelCard, dataset: Dataset, split: str, guesses: list[str]
-) -> dict[str, float]:
-    """A class that the model does not know counts as an error."""
-    truth = [card.class_of(label) for label in dataset.table.label.iloc[dataset.labelled(split)]]
-    classes, codes = np.unique(truth + guesses, return_inverse=True)
-    return scores(codes[: len(truth)], codes[len(truth) :], len(classes))

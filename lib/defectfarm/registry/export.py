@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from defectfarm.models.classifier import Classifier, as_images
+from defectfarm.models.classifier import Classifier
 
 
 class _FromPixels(nn.Module):
@@ -15,7 +15,7 @@ class _FromPixels(nn.Module):
         self.classifier = classifier
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        return self.classifier.outputs(as_images(pixels))
+        return self.classifier.outputs(self.classifier.images(pixels))
 
 
 def to_onnx(classifier: Classifier) -> bytes:

@@ -2,9 +2,9 @@
 
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import UserError
-from defectfarm.registry.batch import evaluate, scores_by_name
 from defectfarm.registry.bundles import Bundle, BundleRecord
 from defectfarm.registry.predictor import Predictor
+from defectfarm.registry.scoring import evaluate, scores_by_name
 
 _MEASURE = "macro_f1"
 

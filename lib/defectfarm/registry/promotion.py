@@ -7,12 +7,11 @@ import pandas as pd
 import safetensors.numpy
 import torch
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, shuffled
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.novelty import Familiarity, unfamiliar, views
-from defectfarm.models.classifier import as_images
 from defectfarm.registry.bundles import Bundle, BundleRecord, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.gate import check_is_no_worse
@@ -43,7 +42,7 @@ def promote(
     model = TrainedModel.load(run.unit_folder(unit))
     pixels = dataset.pixels(model.card.preprocessing)
     runtime = OnnxModel(onnx := to_onnx(model.classifier))
-    sample = np.random.default_rng(0).permutation(np.flatnonzero(dataset.table.split == "train"))
+    sample = shuffled(dataset.rows("train"), 0)
     difference = _checked_difference(model, runtime, pixels[sample[:_IMAGES_CHECKED]])
     sample = sample[:_FAMILIAR_IMAGES]
     embedding = runtime.run(pixels[sample])["embedding"] if runtime.has_embedding else None
@@ -122,7 +121,7 @@ def _choose_unit(run: Run, wanted: str | None) -> str:
 
 def _checked_difference(model: TrainedModel, runtime: OnnxModel, pixels: Pixels) -> float:
     with torch.no_grad():  # not through `predict`, which may use cached features of less precision
-        parts = as_images(torch.from_numpy(pixels)).split(4)
+        parts = model.classifier.images(torch.from_numpy(pixels)).split(4)
         expected = torch.cat([model.classifier(part) for part in parts]).numpy()
     difference = float(np.abs(softmax(expected) - softmax(runtime.run(pixels)["logits"])).max())
     if not difference <= _TOLERANCE:

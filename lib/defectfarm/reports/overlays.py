@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from defectfarm.data.images import to_pillow
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.evaluation.metrics import Floats
 
@@ -12,7 +13,7 @@ _RED = np.array([255, 30, 30])
 
 def heat_overlay(crop: Pixels, heat: Floats) -> Pixels:
     """Red where `heat`, a grid over the crop, is highest. An image far below 0 stays plain."""
-    image = Image.fromarray(crop[..., 0] if crop.shape[2] == 1 else crop).convert("RGB")
+    image = to_pillow(crop).convert("RGB")
     under, smooth = (
         np.asarray(layer.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
         for layer in (image, Image.fromarray(heat.astype(np.float32)))

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from defectfarm.models.augmentation import every_turn
-from defectfarm.models.classifier import as_images, resized
+from defectfarm.models.tensors import as_images, resized
 
 OUTCOMES = KEPT, *_FAULTS = "kept", "copied", "memorised", "collapsed"
 _SIDE = 32

@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from defectfarm.models.augmentation import DRAWS, augment
-from defectfarm.models.classifier import Style
-from defectfarm.models.worker import State, Worker, channels_last, mixed_precision, seeded
+from defectfarm.models.devices import channels_last, mixed_precision
+from defectfarm.models.lesson import Style
+from defectfarm.models.randomness import seeded
+from defectfarm.models.worker import State, Worker
 from defectfarm.synthesis.losses import CycleLoss
 from defectfarm.synthesis.networks import Translator, critic
 from defectfarm.synthesis.region import Region

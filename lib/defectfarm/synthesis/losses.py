@@ -8,8 +8,8 @@ import torch
 from pytorch_msssim import ssim
 from torch import Tensor, nn
 
+from defectfarm.models.devices import Precision, channels_last, uses_bfloat16
 from defectfarm.models.pretrained import VGG16, load_weights
-from defectfarm.models.worker import Precision, channels_last, uses_bfloat16
 from defectfarm.synthesis.settings import Generator
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from defectfarm.models.augmentation import every_turn
-from defectfarm.models.classifier import resized
+from defectfarm.models.tensors import resized
 from defectfarm.synthesis.region import Region
 
 _SIDE = 16

@@ -5,8 +5,8 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from defectfarm.models.classifier import resized
-from defectfarm.models.worker import seeded
+from defectfarm.models.randomness import seeded
+from defectfarm.models.tensors import resized
 from defectfarm.synthesis.checks import thumbnails
 from defectfarm.synthesis.cyclegan import CycleGan
 from defectfarm.synthesis.losses import perceptual_on

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from defectfarm.models.classifier import as_images, as_pixels, resized
+from defectfarm.models.tensors import as_images, as_pixels, resized
 from defectfarm.synthesis.settings import Generator
 
 _SMALLEST_SIDE = 32

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from defectfarm.models.augmentation import DRAWS, augment
-from defectfarm.models.classifier import as_images, as_pixels
+from defectfarm.models.tensors import as_images, as_pixels
 from defectfarm.synthesis.checks import thumbnails
 
 _PATCH_RADIUS = 0.22

@@ -50,8 +50,6 @@ class Generator(Settings):
     """Differentiable augmentation of all that the discriminators see."""
     averaging: float = Field(0.1, ge=0, le=1)
     """Images come from weights averaged over about this share of training. 0 uses the last."""
-    cuda_graphs: bool = False
-    """Replays each step as one CUDA graph, on a single worker. Try it with `make gpu-check`."""
 
     @model_validator(mode="before")
     @classmethod

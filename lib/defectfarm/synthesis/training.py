@@ -1,16 +1,16 @@
 """The CycleGAN's training loop, on one worker or many."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from defectfarm.errors import UserError
-from defectfarm.models.worker import State, random_stream
+from defectfarm.models.graphs import as_graph
+from defectfarm.models.randomness import random_stream
+from defectfarm.models.worker import State
 from defectfarm.synthesis.cyclegan import LOSSES, CycleGan
-from defectfarm.synthesis.graphs import Replayed
 
 _STEPS_A_STRETCH = 10
 _SNAPSHOTS = 6
@@ -40,8 +40,7 @@ def train(gan: CycleGan, good: Tensor, defective: Tensor, seed: int) -> Log:
         log = Log(**saved["log"])
     pairs_a_step = settings.batch_size * worker.world_size
     steps = math.ceil(settings.pairs / pairs_a_step)
-    graphed = settings.cuda_graphs and worker.device.type == "cuda" and worker.world_size == 1
-    step: Callable[..., Tensor] = Replayed(gan.step) if graphed else gan.step
+    step = as_graph(gan.step, gan.style, worker)
     sides = [
         torch.cat([gan.region.cut(part) for part in side.split(256)]) for side in (good, defective)
     ]

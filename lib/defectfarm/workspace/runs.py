@@ -24,6 +24,9 @@ class RunRecord(Record):
     code: dict[str, str]
     """Versions of defectfarm and of the libraries that decide its numbers."""
 
+    def reads(self, dataset: str) -> bool:
+        return dataset == self.dataset or dataset in self.inputs
+
 
 class State(Record):
     """Rewritten at every heartbeat while the run's driver lives."""

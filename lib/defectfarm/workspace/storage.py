@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -179,9 +179,9 @@ def find_entry(folder: Location, name: str, index: str, what: str) -> Location:
     return entry
 
 
-def unique_stamp() -> str:
+def unique_stamp(ago: timedelta = timedelta()) -> str:
     """A name that sorts by time and that two writers never share, since storage has no locks."""
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return f"{datetime.now(UTC) - ago:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def check_is_empty(folder: Path) -> None:

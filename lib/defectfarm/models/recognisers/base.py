@@ -6,8 +6,11 @@ from torch import Tensor
 from defectfarm.data.datasets import Rows
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.models.backbones import Backbone
-from defectfarm.models.classifier import Classifier, Lesson, Shape, as_images
-from defectfarm.models.worker import Precision, Worker
+from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.models.devices import Precision
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.tensors import as_images
+from defectfarm.models.worker import Worker
 
 GOOD, DEFECTIVE = 0, 1
 

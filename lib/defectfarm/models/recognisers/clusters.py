@@ -9,10 +9,14 @@ from torch import Tensor, nn
 
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.models.backbones import Vgg16
-from defectfarm.models.classifier import Lesson, Shape, resized
+from defectfarm.models.classifier import Shape
+from defectfarm.models.devices import channels_last, mixed_precision
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.randomness import seeded
 from defectfarm.models.recognisers.base import DEFECTIVE, Recogniser
 from defectfarm.models.recognisers.early_stopping import fit_until_stale
-from defectfarm.models.worker import Worker, channels_last, mixed_precision, seeded
+from defectfarm.models.tensors import resized
+from defectfarm.models.worker import Worker
 
 _MOST_EPOCHS = 1500
 _WIDTHS = (8, 16, 32)

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from defectfarm.models.classifier import Lesson, Shape
+from defectfarm.models.classifier import Shape
 from defectfarm.models.compact import Compact
+from defectfarm.models.lesson import Lesson
 from defectfarm.models.recognisers.base import DEFECTIVE, GOOD, Recogniser
 from defectfarm.models.worker import Worker
 

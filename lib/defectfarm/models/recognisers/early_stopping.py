@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from defectfarm.errors import UserError
-from defectfarm.models.classifier import Lesson
-from defectfarm.models.worker import State, Worker, random_stream
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.randomness import random_stream
+from defectfarm.models.worker import State, Worker
 
 _PATIENCE = 5
 _LEAST_GAIN = 0.01

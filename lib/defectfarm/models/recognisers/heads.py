@@ -5,11 +5,14 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from defectfarm.models.backbones import Vgg16
-from defectfarm.models.classifier import Lesson, Shape, flattened
+from defectfarm.models.classifier import Shape
+from defectfarm.models.lesson import Lesson
 from defectfarm.models.mlp import perceptron
+from defectfarm.models.randomness import seeded
 from defectfarm.models.recognisers.base import DEFECTIVE, GOOD, Recogniser
 from defectfarm.models.recognisers.early_stopping import fit_until_stale
-from defectfarm.models.worker import State, Worker, seeded
+from defectfarm.models.tensors import flattened
+from defectfarm.models.worker import State, Worker
 
 _MOST_EPOCHS = 500
 _CODE = 64

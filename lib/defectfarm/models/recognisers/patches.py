@@ -13,9 +13,12 @@ from torch.nn.functional import normalize
 
 from defectfarm.data.datasets import Rows
 from defectfarm.models.backbones import DinoV2
-from defectfarm.models.classifier import Lesson, Shape
+from defectfarm.models.classifier import Shape
+from defectfarm.models.devices import Precision, mixed_precision
+from defectfarm.models.lesson import Lesson
+from defectfarm.models.randomness import random_stream
 from defectfarm.models.recognisers.base import DEFECTIVE, GOOD, Recogniser
-from defectfarm.models.worker import Precision, Worker, mixed_precision, random_stream
+from defectfarm.models.worker import Worker
 
 _BANK = 16_384
 _BANK_ROUNDS = 16

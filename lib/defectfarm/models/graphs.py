@@ -2,31 +2,45 @@
 
 from collections.abc import Callable
 
-import torch
-from torch import Tensor
+from torch import Tensor, cuda
+
+from defectfarm.models.lesson import Style
+from defectfarm.models.worker import Worker
 
 _WARM_UP_STEPS = 3
+
+
+Step = Callable[..., Tensor]
+
+
+def as_graph(step: Step, style: Style, worker: Worker) -> Step:
+    """The step itself, where no graph is wanted or possible."""
+    return Replayed(step) if style.cuda_graphs and can_record(worker) else step
+
+
+def can_record(worker: Worker) -> bool:
+    return worker.device.type == "cuda" and worker.world_size == 1
 
 
 class Replayed:
     """For a step of tensor operations whose inputs keep their shapes. Every call is one step."""
 
-    def __init__(self, step: Callable[..., Tensor]) -> None:
+    def __init__(self, step: Step) -> None:
         self._step, self._calls = step, 0
-        self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self._graph, self._stream = cuda.CUDAGraph(), cuda.Stream()
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         self._calls += 1
         if self._calls <= _WARM_UP_STEPS:
             # Libraries and optimisers allocate on their first calls, which must not be recorded.
-            self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
+            self._stream.wait_stream(cuda.current_stream())
+            with cuda.stream(self._stream):
                 output = self._step(*inputs)
-            torch.cuda.current_stream().wait_stream(self._stream)
+            cuda.current_stream().wait_stream(self._stream)
             return output
         if self._calls == _WARM_UP_STEPS + 1:
             self._inputs = [tensor.clone() for tensor in inputs]
-            with torch.cuda.graph(self._graph):
+            with cuda.graph(self._graph):
                 self._output = self._step(*self._inputs)
         for recorded, fresh in zip(self._inputs, inputs, strict=True):
             recorded.copy_(fresh)
