@@ -8,25 +8,31 @@ no program could do that work without. All inputs are synthetic, and nothing was
 import multiprocessing
 import subprocess
 import sys
+import time
 from functools import cache
+from itertools import product
 from typing import Annotated
 
+import numpy as np
 import pandas as pd
+import requests
 import typer
 
 from defectfarm import api
+from defectfarm.data import images
 from defectfarm.data.datasets import Dataset
+from defectfarm.data.generated.epoxy import drops
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.workspace.runs import Run
 from tests.benchmarks import queries
 from tests.benchmarks.bare import Bare
-from tests.benchmarks.harness import cold_workspace, measured, show, timed
+from tests.benchmarks.harness import cold_workspace, measured, memory_of_children, show, timed
 from tests.benchmarks.import_speed import decode
 from tests.benchmarks.load import form, inference, rate, server
 from tests.benchmarks.synthetic import write_defects
-from tests.helpers import run_inline
+from tests.helpers import free_port, run_inline, wait_for
 
 INPUTS = {
     "grey, 48 px, 40 classes": {"size": 48, "channels": 1, "classes": 40},
@@ -44,10 +50,18 @@ JOBS = {
         *RARE,
         "generator={size: 32, width: 8, pairs: 100, beta: 0, gamma: 0}",
         "synthetic_images=50",
+        "classes=class 1",
     ],
-    "compare": [*RARE, "recognisers=compact", "augmentations=classic", "epochs=2"],
+    "compare": [
+        *RARE,
+        "recognisers=compact",
+        "augmentations=classic",
+        "epochs=2",
+        "false_alarm_rate=0.5",
+    ],
     "cluster": ["recogniser=autoencoder_kmeans", "size=32", "epochs=1"],
 }
+VERBS = ("show", "delete", "--back")
 TABLES, NETWORKS = "import pandas, PIL.Image", "import torch, pandas, onnxscript"
 RAY = """
 from defectfarm.farm.startup import private_ray
@@ -55,11 +69,28 @@ import ray, torch, pandas
 with private_ray():
     ray.get([ray.remote(lambda: bool(torch.ones(1)) and pandas.NA).remote() for _ in range(2)])
 """
+STOCK_TRAIN = """
+from defectfarm.farm.startup import private_ray
+import tempfile, ray.train.torch
+with private_ray(), tempfile.TemporaryDirectory() as folder:
+    where = ray.train.RunConfig(storage_path=folder)
+    ray.train.torch.TorchTrainer(lambda: None, run_config=where).fit()
+"""
+STOCK_SERVE = """
+from defectfarm.farm.startup import private_ray
+from ray import serve
+with private_ray():
+    serve.start(http_options={"port": %d})
+    serve.run(serve.deployment(lambda: None, name="empty").bind())
+    serve.shutdown()
+"""
+RECORDS = "import typer, pydantic, pyarrow.fs"
 
 
 @cache
 def starting(code):
-    return min(timed(subprocess.run, [sys.executable, "-c", code], check=True)[0] for _ in range(2))
+    line = [sys.executable, "-c", code]
+    return min(timed(subprocess.run, line, check=True, capture_output=True)[0] for _ in range(2))
 
 
 def line(what, limit, seconds, **facts):
@@ -69,9 +100,10 @@ def line(what, limit, seconds, **facts):
 def both(arguments, function, work, imports, **facts):
     """As a command, and as its function in this process, which has its imports."""
     cost, result = measured(*arguments)
-    line(arguments[0], work + starting(imports), **cost, **facts)
+    name = " ".join(a for a in map(str, arguments) if a in (arguments[0], *VERBS))
+    line(name, work + starting(imports), **cost, **facts)
     seconds = timed(function)[0]
-    show(what=f"api: {arguments[0]}", **facts, seconds=seconds, **({"limit": work} if work else {}))
+    show(what=f"api: {name}", **facts, seconds=seconds, **({"limit": work} if work else {}))
     return result
 
 
@@ -102,12 +134,20 @@ def quick_model(size):
     )
 
 
-def commands(folder):
-    for (kind, shape), count in ((entry, count) for entry in INPUTS.items() for count in COUNTS):
+def on_every_input(part):
+    for (kind, shape), count in product(INPUTS.items(), COUNTS):
         with cold_workspace() as place:
-            _commands(
-                write_defects(place / "in", count, **shape), shape["size"], data=kind, rows=count
-            )
+            part(write_defects(place / "in", count, **shape), shape["size"], data=kind, rows=count)
+
+
+def commands(folder):
+    on_every_input(_commands)
+    both(
+        ["generate", "demo-epoxy", folder / "a"],
+        lambda: api.generate("demo-epoxy", folder / "b"),
+        timed(lambda: [images.encode(frame) for frame, _ in drops()])[0],
+        TABLES,
+    )
 
 
 def _commands(manifest, size, **facts):
@@ -150,47 +190,99 @@ def _commands(manifest, size, **facts):
                 for _ in range(3)
             ),
         )
-        for arguments, function in {
-            ("runs",): api.runs,
-            ("models",): api.models,
-            ("datasets",): api.datasets,
-            ("jobs",): api.jobs,
-            ("report", run.id): lambda: api.report(run.id),
-            ("review", "m", "--below", "0.5"): lambda: api.review("m", below=0.6),
-            ("rollback", "m"): lambda: api.rollback("m"),
-        }.items():
-            both(arguments, function, 0, "import typer, pydantic, pyarrow.fs")
+    for arguments, function in {
+        ("runs",): api.runs,
+        ("models",): api.models,
+        ("datasets",): api.datasets,
+        ("jobs",): api.jobs,
+        ("runs", "show", run.id): lambda: api.show("runs", run.id),
+        ("models", "show", "m"): lambda: api.show("models", "m"),
+        ("report", run.id): lambda: api.report(run.id),
+        ("review", "m", "--below", "0.5"): lambda: api.review("m", below=0.6),
+        ("rollback", "m"): lambda: api.rollback("m"),
+    }.items():
+        both(arguments, function, 0, RECORDS, **facts)
+    both(["datasets", "show", "e"], lambda: api.show("datasets", "e"), 0, TABLES, **facts)
+    api.import_dataset(manifest, name="f")
+    both(["datasets", "delete", "e"], lambda: api.delete("datasets", "f"), 0, TABLES, **facts)
 
 
 def jobs(folder):
     """The limit is Ray's start with torch in two workers, and the units' own time on two cores."""
-    for count in COUNTS:
-        api.import_dataset(write_defects(folder / f"{count}", count, 40, 3, 2), name=f"d{count}")
-        for name, settings in JOBS.items():
-            cost, result = measured("run", name, f"dataset=d{count}", *settings)
-            units = [unit.seconds for unit in Run.open(result["run"]).finished_units()]
-            line(f"run {name}", starting(RAY) + max(sum(units) / 2, *units), **cost, rows=count)
-        batch = folder / f"batch{count}"
-        table = pd.read_csv(folder / f"{count}/m.csv")
-        table.assign(label=table.label[:200]).to_csv(folder / f"{count}/few.csv", index=False)
-        api.import_dataset(folder / f"{count}/few.csv", name=f"few{count}")
-        cost, _ = measured("label", f"few{count}", *BRIEF[:3], "--out", batch)
-        line("label --out", starting("import torch._dynamo, pandas"), **cost, rows=count)
+    show(what="stock Ray Train, one worker, an empty function", seconds=starting(STOCK_TRAIN))
+    on_every_input(_jobs)
+
+
+def _jobs(manifest, size, **facts):
+    def job(what, *arguments):
+        cost, result = measured(*arguments)
+        units = [unit.seconds for unit in Run.open(result["run"]).finished_units()]
+        line(what, starting(RAY) + max(sum(units) / 2, *units), **cost, **facts)
+
+    api.import_dataset(manifest, name="d")
+    for name, settings in JOBS.items():
+        job(f"run {name}", "run", name, "dataset=d", *settings)
+    trial = ["simulate", "dataset=d", *JOBS["simulate"]]
+    line("run --dry-run", starting(RAY), **measured("run", *trial, "--dry-run")[0], **facts)
+    show(what="api: run", **facts, seconds=timed(api.run, *trial)[0])
+
+    table, few = pd.read_csv(manifest), manifest.with_name("few.csv")
+    table.assign(label=table.label[:200]).to_csv(few, index=False)
+    api.import_dataset(few, name="few")
+    batches = [manifest.with_name(name) for name in "ab"]
+    cost, _ = measured("label", "few", *BRIEF[:3], "--out", batches[0])
+    line("label --out", starting("import torch._dynamo, pandas"), **cost, **facts)
+    show(what="api: label --out", **facts, seconds=timed(api.send_batch, "few", batches[1])[0])
+    for file in (files := [batch / "batch.csv" for batch in batches]):
+        pd.read_csv(file).assign(label="class 0").to_csv(file, index=False)
+    both(
+        ["label", "few", "--back", files[0]],
+        lambda: api.take_batch("few", files[1]),
+        0,
+        TABLES,
+        **facts,
+    )
+    job("label --finish", "label", "few", "--finish")
+    began = time.perf_counter()
+    with server("defectfarm", "label", "few", health="/"):
+        line("label, until its page loads", starting(RAY), time.perf_counter() - began, **facts)
 
 
 def endpoint(folder):
+    """`http` is what an empty uvicorn takes for the same request. The limit leaves it out."""
     files = files_of(write_defects(folder / "served", 900, 80, 3, 2))
     api.import_dataset(folder / "served/m.csv", name="d")
     api.promote(quick_model(80).id, "m")
     an_image, file = bare_seconds(files * 10) / len(files) / 10, files[0].read_bytes()
-    with server("defectfarm", "serve", "--replicas", "2") as address:
-        for count in (1, 10, 100):
-            for path, request in {
-                "v1/models/m/predict": form,
-                "v2/models/m/infer": inference,
-            }.items():
-                found = rate(f"{address}/{path}", *request([file] * count), 3)
-                line(path, an_image * count, 1 / found["requests_per_second"], images=count)
+
+    def seconds(url, *request):
+        return 1 / rate(url, *request, 3)["requests_per_second"]
+
+    limit, began = starting(STOCK_SERVE % free_port()), time.perf_counter()
+    with server("defectfarm", "serve", "--replicas", "2", "--log-mb", "10") as address:
+        requests.post(f"{address}/v1/models/m/predict", file).raise_for_status()
+        started = time.perf_counter() - began
+        wait_for((folder / "logs/m").exists)
+        began = time.perf_counter()
+    line("serve, started and stopped", limit, started + time.perf_counter() - began)
+    both(["log", "m", "--out", folder / "a"], lambda: api.export_log("m", folder / "b"), 0, TABLES)
+    with (
+        server("defectfarm", "serve", "--replicas", "2") as address,
+        server("tests.benchmarks.empty_server") as empty,
+    ):
+        predictions = {"v1/models/m/predict": form, "v2/models/m/infer": inference}
+        for count, (path, request) in product((1, 10, 100), predictions.items()):
+            ours, http = (
+                seconds(f"{a}/{path}", *request([file] * count)) for a in (address, empty)
+            )
+            gigabytes = memory_of_children() / 1e9
+            line(path, an_image * count, ours, http=http, images=count, gigabytes=gigabytes)
+        for path in ("v1/models", "v1/models/m", "v2/models/m", "v2/health/ready", "metrics"):
+            ours, http = (
+                np.median([timed(requests.get, f"{a}/{path}")[0] for _ in range(50)])
+                for a in (address, empty)
+            )
+            line(f"GET {path}", http, ours)
 
 
 def scale(folder):

@@ -64,7 +64,7 @@ def measured(*arguments, **options):
 
 def show(**figures):
     """One JSON line."""
-    rounded = json.loads(json.dumps(figures), parse_float=lambda text: round(float(text), 4))
+    rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.4g}"))
     print(json.dumps(rounded), flush=True)
 
 
