@@ -36,17 +36,8 @@ def head(tmp_path_factory, ray_cluster):
 
 def submit(head, *arguments):
     options = ["--working-dir", ".", "--runtime-env", "jobs/runtime-env.yaml"]
-    line = [
-        CLIENT / "ray",
-        "job",
-        "submit",
-        *options,
-        "--",
-        "python",
-        "-m",
-        "defectfarm",
-        *arguments,
-    ]
+    quietly = ["--logging-level", "error", "job", "submit", "--log-style", "pretty"]
+    line = [CLIENT / "ray", *quietly, *options, "--", "python", "-m", "defectfarm", *arguments]
     environment = os.environ | {"RAY_API_SERVER_ADDRESS": head[0], "PYTHONPATH": ""}
     return subprocess.run(
         line, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300

@@ -20,7 +20,7 @@ def emit(result: dict[str, Any], as_json: bool, keys: Sequence[str] = ()) -> Non
         print(json.dumps(result))
         return
     for key, value in result.items():
-        if (keys and key not in keys) or value in (None, [], {}):
+        if (keys and key not in keys) or value in (None, "", [], {}):
             continue
         if isinstance(value, list):
             print(f"{key}:", *(_text(item) for item in value), sep="\n  ")
@@ -46,6 +46,7 @@ def wait_until_interrupted(message: str) -> None:
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
+        value = {key: item for key, item in value.items() if item is not None}
         shown = [
             f"{key} ({_text(item)})" if isinstance(item, dict) else f"{key} {_text(item)}"
             for key, item in list(value.items())[:_NAMES_SHOWN]

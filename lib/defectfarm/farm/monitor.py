@@ -34,6 +34,7 @@ def monitored(run: Run, units: int | None) -> Iterator[None]:
         raise
     except BaseException:  # Ctrl-C, or SIGTERM from `ray job stop`
         ending = State(status="interrupted")
+        say(f"The run is interrupted. {run.how_to_resume()}")
         raise
     finally:
         stop.set()

@@ -101,7 +101,8 @@ def promote(
 def _choose_unit(run: Run, wanted: str | None) -> str:
     units = {u.name: u for u in run.finished_units() if (run.unit_folder(u.name) / CARD).exists()}
     if not units:
-        raise UserError(f"The run {run.id} has no finished model to promote.")
+        advice = "" if run.state().status in ("finished", "running") else f" {run.how_to_resume()}"
+        raise UserError(f"The run {run.id} has no finished model to promote.{advice}")
     if wanted is not None:
         if wanted not in units:
             raise NotFoundError(f"{run.id} has no unit {wanted!r}. {suggestion(wanted, units)}")

@@ -96,6 +96,9 @@ class Run:
         folders = entries(self.folder / "units", "unit.json")
         return [UnitRecord.load(folder / "unit.json") for folder in folders]
 
+    def how_to_resume(self) -> str:
+        return f"`defectfarm run --resume {self.id}` goes on with it."
+
     def overview(self) -> dict[str, Any]:
         record = self.record().model_dump(mode="json", include={"kind", "dataset", "created"})
         state = self.state().model_dump(include={"status", "error", "metrics"})
@@ -104,4 +107,8 @@ class Run:
     def describe(self) -> dict[str, Any]:
         shown = {"name", "seconds", "validation_score"}
         units = [unit.model_dump(include=shown) for unit in self.finished_units()]
-        return self.overview() | self.record().model_dump(mode="json") | {"units": units}
+        return (
+            self.overview()
+            | self.record().model_dump(mode="json")
+            | {"verdict": self.state().verdict, "units": units}
+        )
