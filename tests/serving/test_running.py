@@ -133,7 +133,7 @@ def test_the_documentation_page_sends_an_image_with_no_outside_request(
     (tmp_path / "crop.png").write_bytes(images.encode(crop))
     page, asked = browser.new_page(), []
     page.on("request", lambda request: asked.append(request.url))
-    page.goto(f"{address}/docs")
+    page.goto(address)
     form = page.locator(".opblock", has=page.locator('[data-path="/v1/models/{name}/predict"]'))
     form.locator(".opblock-summary-control").click()
     form.get_by_role("button", name="Try it out").click()

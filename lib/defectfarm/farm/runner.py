@@ -87,6 +87,7 @@ def _promoted(run: Run, job: Job) -> dict[str, Any]:
 
     current = Bundle.open(name) if name in Bundle.names() else None
     if not current or current.record.origin.run != run.with_the_models().id:
+        say(f"Exporting and calibrating the model, to promote it as {name}.")
         try:
             current = promote(run, name, precision=job.review_precision)
         except RefusedError as refusal:  # the run itself went well

@@ -45,7 +45,9 @@ def promote(
     sample = shuffled(dataset.rows("train"), 0)
     difference = _checked_difference(model, runtime, pixels[sample[:_IMAGES_CHECKED]])
     sample = sample[:_FAMILIAR_IMAGES]
-    embedding = runtime.run(pixels[sample])["embedding"] if runtime.has_embedding else None
+    embedding = None
+    if runtime.has_embedding:  # from torch, which finds a backbone's features in the cache
+        embedding = model.classifier.examine(torch.from_numpy(pixels), sample, "float32")[1]
     references, blocks = views(pixels[sample], embedding), dataset.table.block.to_numpy()[sample]
     familiarity = {view: Familiarity.fit(found, blocks) for view, found in references.items()}
 

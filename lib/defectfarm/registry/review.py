@@ -26,6 +26,7 @@ class Review(BaseModel):
     below: float | None = None
     """Answers with less confidence are marked for review. None marks them all."""
     asked_precision: float | None = None
+    validation_images: int
     automatic_share: float = 0
     """Of validation images, those that are not marked."""
     automatic_precision: float | None = None
@@ -48,6 +49,7 @@ class Review(BaseModel):
         return cls(
             below=below,
             asked_precision=precision,
+            validation_images=len(familiar),
             automatic_share=len(automatic) / max(len(familiar), 1),
             automatic_precision=automatic.mean() if len(automatic) else None,
         )
@@ -59,7 +61,8 @@ class Review(BaseModel):
         if not calibrated:
             return f"It is uncalibrated. Answers under {self.below:.3f} are marked for review."
         return (
-            f"Answers under {self.below:.3f} confidence are marked for review. On validation data, "
-            f"{self.automatic_share:.1%} are then handled automatically, and "
+            f"Answers under {self.below:.3f} confidence are marked for review. Of "
+            f"{self.validation_images:,} validation images, {self.automatic_share:.1%} are then "
+            "handled automatically, and "
             f"{self.automatic_precision or 0:.1%} of those are right."
         )

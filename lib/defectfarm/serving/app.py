@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -34,6 +34,10 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
         app.include_router(protocol.routes(service), dependencies=guarded)
 
     answer_errors(app)
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
 
     @app.get("/v2/health/live", tags=["health"])
     async def live() -> dict[str, Any]:

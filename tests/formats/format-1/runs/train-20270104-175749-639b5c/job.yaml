@@ -12,6 +12,7 @@ gpus_per_worker: null
 checkpoint_seconds: 60.0
 turns: true
 precision: auto
+cuda_graphs: false
 epochs: null
 batch_size: null
 learning_rate: null
