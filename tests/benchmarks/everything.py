@@ -288,7 +288,7 @@ def endpoint(folder):
 def scale(folder):
     """300,000 defects from 10,000 wafers."""
     files = files_of(manifest := write_defects(folder / "many", 300_000))
-    limit = on_all_cores(decode, files) + starting(TABLES)
+    limit = min(on_all_cores(decode, files) for _ in range(2)) + starting(TABLES)
     line("import", limit, **measured("import", manifest, "--name", "many")[0], rows=len(files))
     pd.read_csv(manifest)[:900].to_csv(folder / "many/few.csv", index=False)
     api.import_dataset(folder / "many/few.csv", name="d")

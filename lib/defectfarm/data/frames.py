@@ -4,7 +4,7 @@ import io
 import os
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from defectfarm.data import images
 from defectfarm.errors import LimitError, UserError
 
+_BYTES_AHEAD = 2**20
 _last_stack = threading.local()
 
 
@@ -37,7 +38,7 @@ def unpack(content: bytes) -> images.Frame:
 def read_frame(path: str, page: int = 0) -> Loaded:
     """Pages count from 1. Without one, the file must hold a single image."""
     with _naming_failure(path):
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116, for speed
         if not stat.S_ISREG(status.st_mode):
             raise UserError(f"{path} is not a file")
         if page and ((stack := _stack(path, status)).has_pages or page > 1):
@@ -47,6 +48,17 @@ def read_frame(path: str, page: int = 0) -> Loaded:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123, for speed
             content = file.readall()
     return Loaded(images.decode(content), content)
+
+
+def read_ahead(paths: Iterable[str]) -> None:
+    """Asks the disk for all of them at once. Waiting for each takes as long as decoding it."""
+    for path in dict.fromkeys(paths):
+        with suppress(OSError, ValueError, AttributeError):
+            file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                os.posix_fadvise(file, 0, _BYTES_AHEAD, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(file)
 
 
 def page_count(path: str) -> int:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from defectfarm.data import images
-from defectfarm.data.frames import Loaded, read_frame
+from defectfarm.data.frames import Loaded, read_ahead, read_frame
 from defectfarm.errors import UserError
 from defectfarm.workspace.machine import cores
 from defectfarm.workspace.storage import Location
@@ -63,6 +63,7 @@ def _scan(
     """A worker that is kept from an earlier call may be in another `folder`."""
     if os.getcwd() != folder:  # noqa: PTH109
         os.chdir(folder)
+    read_ahead(path for path, _ in frames)
     found: list[FrameFacts] = []
     packed: dict[str, bytes] = {}
     shard, size = f"{first}", 0

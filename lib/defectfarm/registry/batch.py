@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from defectfarm.data.frames import read_frame
+from defectfarm.data.frames import read_ahead, read_frame
 from defectfarm.data.preprocessing import Position
 from defectfarm.data.sources import Source, positions
 from defectfarm.errors import UserError
@@ -70,6 +70,7 @@ def answer_here(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
 
 def answer_rows(predictor: Predictor, rows: pd.DataFrame) -> Answers:
     """A row that cannot be read gets an `error` and no label."""
+    read_ahead(rows.path.tolist())
     places = positions(rows)
     crops: list[Crop | UserError] = [UserError(problem) for problem in rows.problem.tolist()]
     for (path, page), numbers in rows.groupby(["path", "page"]).indices.items():
