@@ -62,4 +62,6 @@ def test_the_demo_ends_in_a_served_prediction(workspace):
     result = json.loads(command("demo", "--json").stdout)
     assert result["served"]["label"] in Dataset.open("demo-wafers").record.classes
     assert [Path(report).exists() for report in result["reports"]] == [True] * 4
-    assert any(dataset.record.lineage for dataset in Dataset.all()), "the generator made defects"
+    assert any(dataset["lineage"] for dataset in api.datasets()["datasets"]), (
+        "the generator made defects"
+    )

@@ -277,9 +277,9 @@ def stop_serving() -> Result:
 
 
 def datasets() -> Result:
-    from defectfarm.data.datasets import Dataset
+    from defectfarm.data.description import DatasetRecord
 
-    return {"datasets": [dataset.record.describe() for dataset in Dataset.all()]}
+    return {"datasets": [record.describe() for record in DatasetRecord.all()]}
 
 
 def runs() -> Result:
@@ -298,7 +298,7 @@ def show(shelf: Shelf, name: str) -> Result:
     """All that is recorded of one data set, run or model."""
     if shelf == "datasets":
         from defectfarm.data.datasets import Dataset
-        from defectfarm.data.survey import tally
+        from defectfarm.data.tally import tally
 
         dataset = Dataset.open(name)
         versions = [record.version for record in dataset.versions()]

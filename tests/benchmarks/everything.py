@@ -9,7 +9,7 @@ import multiprocessing
 import subprocess
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Annotated
 
@@ -87,10 +87,12 @@ with private_ray():
 RECORDS = "import typer, pydantic, pyarrow.fs"
 
 
-@cache
 def starting(code):
     line = [sys.executable, "-c", code]
     return min(timed(subprocess.run, line, check=True, capture_output=True)[0] for _ in range(2))
+
+
+ray_start = cache(partial(starting, RAY))
 
 
 def line(what, limit, seconds, **facts):
@@ -217,13 +219,13 @@ def _jobs(manifest, size, **facts):
     def job(what, *arguments):
         cost, result = measured(*arguments)
         units = [unit.seconds for unit in Run.open(result["run"]).finished_units()]
-        line(what, starting(RAY) + max(sum(units) / 2, *units), **cost, **facts)
+        line(what, ray_start() + max(sum(units) / 2, *units), **cost, **facts)
 
     api.import_dataset(manifest, name="d")
     for name, settings in JOBS.items():
         job(f"run {name}", "run", name, "dataset=d", *settings)
     trial = ["simulate", "dataset=d", *JOBS["simulate"]]
-    line("run --dry-run", starting(RAY), **measured("run", *trial, "--dry-run")[0], **facts)
+    line("run --dry-run", ray_start(), **measured("run", *trial, "--dry-run")[0], **facts)
     show(what="api: run", **facts, seconds=timed(api.run, *trial)[0])
 
     table, few = pd.read_csv(manifest), manifest.with_name("few.csv")
@@ -245,7 +247,7 @@ def _jobs(manifest, size, **facts):
     job("label --finish", "label", "few", "--finish")
     began = time.perf_counter()
     with server("defectfarm", "label", "few", health="/"):
-        line("label, until its page loads", starting(RAY), time.perf_counter() - began, **facts)
+        line("label, until its page loads", ray_start(), time.perf_counter() - began, **facts)
 
 
 def endpoint(folder):

@@ -119,3 +119,12 @@ def test_the_next_import_clears_only_what_a_killed_one_left_a_day_ago(
     api.import_dataset(source("image\n1.png"), name="d", add=True)
     assert (killed.exists(), at_work.exists()) == (False, True)
     assert all(map(Dataset.open("d").files, Dataset.open("d").table.shard))
+
+
+def test_several_processes_store_what_one_does(manifest, wafers, workspace, monkeypatch):
+    monkeypatch.setattr("defectfarm.data.scanning._SECONDS_A_PROCESS", 1e-9)
+    monkeypatch.setattr("defectfarm.data.scanning.cores", lambda: 2)
+    assert api.import_dataset(manifest, name="d")["version"] == wafers.record.version
+    stored = Dataset.open("d")
+    assert stored.table.shard.nunique() == 8 > wafers.table.shard.nunique()
+    assert set(stored.table.frame) == {f for s in set(stored.table.shard) for f in stored.files(s)}

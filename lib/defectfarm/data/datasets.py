@@ -12,16 +12,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
-from pydantic import BaseModel
 
+from defectfarm.data.description import INDEX, DatasetRecord
 from defectfarm.data.frames import unpack
 from defectfarm.data.preprocessing import Pixels, Preprocessing
 from defectfarm.data.sources import positions
 from defectfarm.errors import UserError
 from defectfarm.workspace.cache import cached_array, node_lock
 from defectfarm.workspace.machine import cores
-from defectfarm.workspace.records import Record
-from defectfarm.workspace.storage import Location, entries, find_entry, home
+from defectfarm.workspace.storage import Location, find_entry, home
 
 Rows = NDArray[np.int64]
 """Row numbers in a data set's table."""
@@ -29,51 +28,6 @@ Rows = NDArray[np.int64]
 Crop = int | Literal["auto", "frame"]
 DEFAULT_CROP = 64
 FRAME_FACTS = "facts.parquet"
-
-
-class Lineage(BaseModel):
-    """Where a data set of synthetic defects came from."""
-
-    run: str
-    dataset: str
-    preprocessing: Preprocessing
-    saw: dict[str, str]
-    """The label of every real image that its generators saw, by id."""
-
-
-class DatasetRecord(Record):
-    name: str
-    version: str = ""
-    """A hash of the table and of what is recorded here."""
-    rows: int
-    classes: list[str]
-    channels: int
-    depth: str
-    """The NumPy type of the deepest images."""
-    levels: tuple[float, float] | None
-    unit: str
-    """Of the positions on the wafer."""
-    synthetic: bool
-    lineage: Lineage | None = None
-    split_by_lot: bool = False
-    klarf_image: str | None = None
-    """Which of a KLARF defect's images it holds."""
-    class_codes: dict[str, int] = {}
-    """The number of each class in the KLARF files that it came from."""
-    labelled_until: str = ""
-    """The last event of its labelling campaign that its labels include."""
-
-    def versioned(self, table: pd.DataFrame) -> "DatasetRecord":
-        digest = hashlib.sha256(
-            self.model_dump_json(exclude={"created", "name", "version"}).encode()
-        )
-        cells = pa.Table.from_pandas(table.drop(columns="shard"), preserve_index=False)
-        pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream())
-        digest.update(text.getvalue())
-        return self.model_copy(update={"version": digest.hexdigest()[:12]})
-
-    def describe(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"lineage": {"saw"}})
 
 
 @dataclass(frozen=True)
@@ -89,12 +43,12 @@ class Dataset:
 
     @classmethod
     def exists(cls, name: str) -> bool:
-        return (cls.location(name) / "dataset.json").exists()
+        return (cls.location(name) / INDEX).exists()
 
     @classmethod
     def open(cls, name: str, version: str | None = None, root: Location | None = None) -> "Dataset":
-        folder = find_entry((root or home()) / "datasets", name, "dataset.json", "data set")
-        current = cls(folder, DatasetRecord.load(folder / "dataset.json"))
+        folder = find_entry((root or home()) / "datasets", name, INDEX, "data set")
+        current = cls(folder, DatasetRecord.load(folder / INDEX))
         if version is None or version == current.record.version:
             return current
         if not current.has_version(version):
@@ -126,7 +80,7 @@ class Dataset:
                     defects.write_table(table)
                     _read_once.cache_clear()
                     record.save(own)
-                record.save(folder / "dataset.json")
+                record.save(folder / INDEX)
             except BaseException:
                 if is_new and not (
                     cls.exists(record.name) and cls.open(record.name).record == record
@@ -143,10 +97,6 @@ class Dataset:
         """Oldest first."""
         records = map(DatasetRecord.load, (self.folder / "versions").children())
         return sorted(records, key=lambda record: record.created)
-
-    @classmethod
-    def all(cls) -> list["Dataset"]:
-        return [cls.open(entry.name) for entry in entries(home() / "datasets", "dataset.json")]
 
     def sibling(self, name: str) -> "Dataset":
         """Another data set of this one's workspace, which need not be a worker's own."""
@@ -238,6 +188,14 @@ class Dataset:
                     [files[frame] for frame in by_frame],
                     [numbers[i] for i in by_frame.values()],
                 )
+
+
+def versioned(record: DatasetRecord, table: pd.DataFrame) -> DatasetRecord:
+    digest = hashlib.sha256(record.model_dump_json(exclude={"created", "name", "version"}).encode())
+    cells = pa.Table.from_pandas(table.drop(columns="shard"), preserve_index=False)
+    pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream())
+    digest.update(text.getvalue())
+    return record.model_copy(update={"version": digest.hexdigest()[:12]})
 
 
 def shuffled(rows: Rows, seed: int) -> Rows:

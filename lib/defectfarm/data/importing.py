@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from defectfarm.data import images
-from defectfarm.data.datasets import FRAME_FACTS, Dataset, DatasetRecord
+from defectfarm.data.datasets import FRAME_FACTS, Dataset, versioned
+from defectfarm.data.description import DatasetRecord
 from defectfarm.data.manifests import COLUMNS
 from defectfarm.data.sources import METADATA, Source, refuse_problems
 from defectfarm.data.survey import Survey, survey
@@ -57,7 +58,7 @@ def store(
             ["id", *COLUMNS, "block", "frame", "width", "height", *metadata, "shard"]
         ]
         table = table.fillna(dict.fromkeys(metadata, ""))
-        record = _describe(found.table, name, settled).versioned(table)
+        record = versioned(_describe(found.table, name, settled), table)
         if onto is None and Dataset.exists(name):
             return _same_as_stored(record), found
         new = found.table[found.table.shard.str.startswith(shards.name)]

@@ -6,6 +6,9 @@ Worker processes import this, so it stays clear of pandas.
 import hashlib
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from timeit import timeit
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +25,9 @@ from defectfarm.workspace.storage import Location
 THUMBNAIL_SIDE = 16
 _SHARD_BYTES = 32 * 2**20
 _FRAMES_A_TASK = 512
-_WORTH_PROCESSES = 8000  # small images hold the interpreter's lock, and processes are slow to start
+_USUAL_SECONDS = 1e-4
+_SECONDS_A_PROCESS = 0.25
+"""Less decoding than this does not pay for starting one. Threads wait for the interpreter."""
 
 
 class FrameFacts(NamedTuple):
@@ -46,15 +51,25 @@ def content_hash(content: bytes) -> str:
 
 def scan(frames: Sequence[tuple[str, int]], shards: Location | None = None) -> list[FrameFacts]:
     """Of each path and page. With `shards`, they are packed into that folder."""
-    from joblib import Parallel, delayed
+    from joblib import Parallel, delayed  # slow to import, and `predict` does not need it
 
-    size = min(_FRAMES_A_TASK, len(frames) // (4 * cores()) + 1)
-    pool = Parallel(cores(), prefer="processes" if len(frames) >= _WORTH_PROCESSES else "threads")
-    parts = pool(
-        delayed(_scan)(os.getcwd(), frames[start : start + size], shards, start)  # noqa: PTH109
+    processes = max(1, min(cores(), int(_decoding_seconds(frames) / _SECONDS_A_PROCESS)))
+    size = _FRAMES_A_TASK if processes == 1 else len(frames) // (4 * processes) + 1
+    size, here = min(size, _FRAMES_A_TASK), os.getcwd()  # noqa: PTH109
+    parts = Parallel(processes)(
+        delayed(_scan)(here, frames[start : start + size], shards, start)
         for start in range(0, len(frames), size)
     )
     return [facts for part in parts for facts in part]
+
+
+def _decoding_seconds(frames: Sequence[tuple[str, int]]) -> float:
+    """From the quickest of the first few that can be read, as the very first loads libraries."""
+    seconds = []
+    for frame in frames[:4] if len(frames) >= 16 else ():
+        with suppress(UserError):
+            seconds.append(timeit(partial(read_frame, *frame), number=1))
+    return len(frames) * min(seconds, default=_USUAL_SECONDS)
 
 
 def _scan(

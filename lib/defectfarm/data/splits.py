@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 SHARES = {"train": 0.6, "validation": 0.2, "test": 0.2}
 
@@ -25,8 +23,10 @@ def blocks(table: pd.DataFrame, by_lot: bool = False) -> NDArray[np.int64]:
 
 def joined(pairs: NDArray[np.int64], count: int) -> NDArray[np.int64]:
     """A number for each of `count` things, shared by those that a chain of pairs links."""
+    from scipy.sparse import coo_array, csgraph  # slow to import, and only importing needs it
+
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(count, count))
-    return np.asarray(connected_components(graph, directed=False)[1], np.int64)
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1], np.int64)
 
 
 def assign_splits(table: pd.DataFrame, seed: int = 0) -> pd.Series:

@@ -12,6 +12,7 @@ from defectfarm.data.duplicates import near_duplicates
 from defectfarm.data.preprocessing import why_outside
 from defectfarm.data.scanning import FrameFacts, content_hash, scan
 from defectfarm.data.sources import Source, positions
+from defectfarm.data.tally import tally
 from defectfarm.workspace.storage import Location
 
 
@@ -35,19 +36,6 @@ class Survey:
         usable = self.summary()
         others = {"wafers": wafers, "splits": usable["splits"], "usable": usable["rows"]}
         return usable | listed | others
-
-
-def tally(table: pd.DataFrame) -> dict[str, Any]:
-    def counts(names: pd.Series) -> dict[str, int]:
-        return dict(sorted(names[names != ""].value_counts().to_dict().items()))
-
-    return {
-        "rows": len(table),
-        "classes": counts(table.label),
-        "unlabelled": int((table.label == "").sum()),
-        "wafers": counts(splits.wafer_keys(table)),
-        "splits": counts(table.split),
-    }
 
 
 def survey(

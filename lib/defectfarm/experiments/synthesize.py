@@ -10,7 +10,8 @@ import torch
 from pydantic import AfterValidator
 
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset, Lineage, Rows
+from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.data.description import Lineage
 from defectfarm.data.generated import write_samples
 from defectfarm.data.importing import Terms, store
 from defectfarm.data.lineage import labels_by_id

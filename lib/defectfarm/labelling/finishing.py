@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, versioned
 from defectfarm.data.sources import METADATA
 from defectfarm.experiments.simulate import SimulateJob
 from defectfarm.experiments.train import TrainJob
@@ -33,7 +33,7 @@ def store_labels(name: str) -> Dataset:
             | {kept: code for kept, code in codes.items() if kept in ledger.classes},
         }
         record = type(dataset.record)(**dataset.record.model_dump(exclude={"created"}) | changes)
-        return Dataset.publish(record.versioned(table), table, dataset)
+        return Dataset.publish(versioned(record, table), table, dataset)
 
 
 def finish(job: SimulateJob) -> dict[str, Any]:
