@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from defectfarm import api
 from defectfarm.data.datasets import Dataset
 from tests.helpers import command
 
