@@ -36,7 +36,9 @@ def fitted(name, rows=TAUGHT, seed=0, pixels=PIXELS, labels=LABELS, **training):
 
 @each_model
 def test_learns_and_never_answers_with_a_class_that_had_no_label(name):
-    logits = fitted(name).predict(PIXELS, UNSEEN)
+    # Twenty batch norms take the recipe's own number of steps to settle.
+    model = fitted(name, epochs=None) if name == "resnet18-tuned" else fitted(name)
+    logits = model.predict(PIXELS, UNSEEN)
     assert (logits.argmax(1) == LABELS[UNSEEN]).all()
     assert (torch.tensor(logits).softmax(1)[:, 3] == 0).all()
 
