@@ -88,7 +88,9 @@ RECORDS = "import typer, pydantic, pyarrow.fs"
 
 
 def starting(code):
-    line = [sys.executable, "-c", code]
+    """With the command line's settings of the garbage collector, which make imports quicker."""
+    quicker = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)\n"
+    line = [sys.executable, "-c", quicker + code]
     return min(timed(subprocess.run, line, check=True, capture_output=True)[0] for _ in range(2))
 
 

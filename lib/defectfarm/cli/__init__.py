@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -13,6 +15,9 @@ app.add_typer(deploying.app)
 
 
 def main() -> None:
+    # Searching the libraries' objects for garbage would take up to a third of a command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal cannot show
     try:
