@@ -81,8 +81,8 @@ def label(
 
 def send_batch(dataset: str, folder: Path | str, *overrides: str, count: int = 100) -> Result:
     """Writes the next images to label, with a CSV file to fill in."""
+    from defectfarm.labelling.batch_out import send_out
     from defectfarm.labelling.campaign import Campaign
-    from defectfarm.labelling.spreadsheets import send_out
 
     return send_out(Campaign(dataset, overrides), Path(folder), count)
 
@@ -90,8 +90,8 @@ def send_batch(dataset: str, folder: Path | str, *overrides: str, count: int = 1
 def take_batch(dataset: str, file: Path | str, by: str | None = None) -> Result:
     """Records the labels of a batch that has been filled in."""
     from defectfarm.data.datasets import Dataset
+    from defectfarm.labelling.batch_back import take_back
     from defectfarm.labelling.ledger import Ledger
-    from defectfarm.labelling.spreadsheets import take_back
 
     return take_back(Ledger(Dataset.open(dataset)), Path(file), by or getpass.getuser())
 

@@ -2,7 +2,7 @@
 
 A limit is the bare work, in plain Python on the same cores, plus for a command the imports that
 no program could do that work without. All inputs are synthetic, and nothing was tuned on them.
-    python -m tests.benchmarks.everything [commands] [jobs] [endpoint] [scale]
+    python -m tests.benchmarks.everything [commands] [jobs] [labels] [endpoint] [scale]
 """
 
 import multiprocessing
@@ -217,19 +217,26 @@ def jobs(folder):
     on_every_input(_jobs)
 
 
-def _jobs(manifest, size, **facts):
-    def job(what, *arguments):
-        cost, result = measured(*arguments)
-        units = [unit.seconds for unit in Run.open(result["run"]).finished_units()]
-        line(what, ray_start() + max(sum(units) / 2, *units), **cost, **facts)
+def job(what, *arguments, **facts):
+    cost, result = measured(*arguments)
+    units = [unit.seconds for unit in Run.open(result["run"]).finished_units()]
+    line(what, ray_start() + max(sum(units) / 2, *units), **cost, **facts)
 
+
+def _jobs(manifest, size, **facts):
     api.import_dataset(manifest, name="d")
     for name, settings in JOBS.items():
-        job(f"run {name}", "run", name, "dataset=d", *settings)
+        job(f"run {name}", "run", name, "dataset=d", *settings, **facts)
     trial = ["simulate", "dataset=d", *JOBS["simulate"]]
     line("run --dry-run", ray_start(), **measured("run", *trial, "--dry-run")[0], **facts)
     show(what="api: run", **facts, seconds=timed(api.run, *trial)[0])
 
+
+def labels(folder):
+    on_every_input(_labels)
+
+
+def _labels(manifest, size, **facts):
     table, few = pd.read_csv(manifest), manifest.with_name("few.csv")
     table.assign(label=table.label[:200]).to_csv(few, index=False)
     api.import_dataset(few, name="few")
@@ -246,7 +253,7 @@ def _jobs(manifest, size, **facts):
         TABLES,
         **facts,
     )
-    job("label --finish", "label", "few", "--finish")
+    job("label --finish", "label", "few", "--finish", **facts)
     began = time.perf_counter()
     with server("defectfarm", "label", "few", health="/"):
         line("label, until its page loads", ray_start(), time.perf_counter() - began, **facts)
@@ -308,7 +315,7 @@ def scale(folder):
 
 
 def main(parts: Annotated[list[str] | None, typer.Argument()] = None):
-    for part in (commands, jobs, endpoint, scale):
+    for part in (commands, jobs, labels, endpoint, scale):
         if not parts or part.__name__ in parts:
             with cold_workspace() as folder:
                 part(folder)
