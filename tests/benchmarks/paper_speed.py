@@ -27,17 +27,17 @@ ROUNDS = 4
 SEEDS = 2
 
 
-def plain(manifest, crop, rounds, threads):
-    """Both seeds on two cores: side by side with one thread each, or in turn with two."""
+def plain(manifest, crop):
+    """Both seeds side by side with one thread each, which beats taking them in turn with two."""
 
     def one(seed):
-        options = {"crop": crop, "rounds": rounds, "seed": seed, "threads": threads}
+        options = {"crop": crop, "rounds": ROUNDS, "seed": seed, "threads": 1}
         script = [sys.executable, YARDSTICKS / "plain_active_learning.py", manifest]
         flags = [f"--{name}={value}" for name, value in options.items()]
         lines = subprocess.check_output([*script, *flags], text=True).splitlines()
         return pd.DataFrame(map(json.loads, lines))
 
-    with ThreadPoolExecutor(2 // threads) as pool:
+    with ThreadPoolExecutor(SEEDS) as pool:
         return list(pool.map(one, range(SEEDS)))
 
 
@@ -73,13 +73,11 @@ def time_to_accuracy(manifest, plain_curves, budget):
     )
 
 
-def main(data: Path, budget: int = 100):
-    for name, crop in PAPER_CROPS.items():
-        manifest = data.resolve() / name / "manifest.csv"
-        probes = {threads: timed(plain, manifest, crop, 1, threads)[0] for threads in (1, 2)}
-        threads = min(probes, key=probes.get)
-        plain_seconds, curves = timed(plain, manifest, crop, ROUNDS, threads)
-        show(data=name, one_round=probes, plain_seconds=plain_seconds, accuracy=accuracies(curves))
+def main(data: Path, budget: int = 100, only: str | None = None):
+    for name in [only] if only else PAPER_CROPS:
+        manifest, crop = data.resolve() / name / "manifest.csv", PAPER_CROPS[name]
+        plain_seconds, curves = timed(plain, manifest, crop)
+        show(data=name, plain_seconds=plain_seconds, accuracy=accuracies(curves))
         for precision in ("auto", "float32"):
             job = [
                 "jobs/simulate-paper.yaml",
