@@ -20,6 +20,7 @@ from tritonclient.http import InferenceServerClient, InferInput
 from defectfarm import api
 from defectfarm.data.datasets import Dataset
 from defectfarm.evaluation.calibration import softmax
+from defectfarm.farm.startup import private_ray
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
 from tests.benchmarks.bare import Bare
@@ -106,9 +107,21 @@ def overload(url):
     )
 
 
-def main(data: Path):
+def behind_the_proxy():
+    """As on a cluster."""
+    with private_ray():
+        url = api.deploy(port=0, replicas=2)["address"] + "/v1/models/paper/predict"
+        show(proxied_one=rate(url, NOISE, {}, SECONDS))
+        show(proxied_many=rate(url, *form([NOISE] * MANY), SECONDS))
+        api.stop_serving()
+
+
+def main(data: Path, only_the_proxy: bool = False):
     with cold_workspace():
         promote_the_papers_network(data)
+        behind_the_proxy()
+        if only_the_proxy:
+            return
         onnx = str(Bundle.open("paper").folder / "model.onnx")
         line = [sys.executable, "-m", "tests.benchmarks.yardsticks.plain_serve"]
         show(plain=json.loads(subprocess.check_output(line, cwd=ROOT).splitlines()[-1]))

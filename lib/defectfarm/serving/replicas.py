@@ -11,12 +11,7 @@ from ray.serve.schema import LoggingConfig
 from defectfarm.registry.predictor import can_use_a_gpu
 from defectfarm.serving import direct
 from defectfarm.serving.access import digest
-from defectfarm.serving.settings import (
-    ONGOING,
-    QUEUED,
-    RETRY_SECONDS,
-    Serving,
-)
+from defectfarm.serving.settings import ONGOING, QUEUED, RETRY_SECONDS, Serving
 from defectfarm.workspace.storage import home
 
 QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
