@@ -97,7 +97,10 @@ def test_generated_wafers_are_seeded_unbalanced_and_called_synthetic(wafers, tmp
     assert wafers.title == "wafers (synthetic)"
 
 
-def test_two_copies_of_a_frame_with_different_defects_both_keep_their_pixels(source, tmp_path):
+def test_two_copies_of_a_frame_with_different_defects_both_keep_their_pixels(
+    source, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("defectfarm.data.scanning._FRAMES_A_TASK", 1)  # a shard for each
     shutil.copy(tmp_path / "in/0.png", tmp_path / "in/copy.png")
     api.import_dataset(source("image,pixel_x,pixel_y\n0.png,10,10\ncopy.png,30,20"), name="d")
     dataset, original = Dataset.open("d"), write_image(tmp_path / "again.png", 0, (40, 60))

@@ -5,6 +5,7 @@ import requests
 from ray import serve
 
 from defectfarm import api
+from defectfarm.errors import UserError
 
 
 @pytest.mark.slow
@@ -13,6 +14,8 @@ def test_it_stands_behind_the_proxy_until_it_ends(ray_cluster, promoted, monkeyp
     monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
     with api.serve(port=0) as address:
         assert serve.status().proxies
+        with pytest.raises(UserError, match="already listens"), api.serve(port=1):
+            pass
         assert requests.get(f"{address}/v1/models").status_code == 401
         reply = requests.get(f"{address}/v1/models", headers={"Authorization": f"Bearer {key}"})
         assert "wafers" in [model["name"] for model in reply.json()["models"]]
