@@ -127,10 +127,12 @@ class Dataset:
         return np.flatnonzero(self.table.split == split)
 
     def labelled(self, split: str) -> Rows:
-        return np.flatnonzero((self.table.split == split).to_numpy() & (self.labels >= 0))
+        rows = self.rows(split)
+        return rows[self.labels[rows] >= 0]
 
     def unlabelled(self, split: str) -> Rows:
-        return np.flatnonzero((self.table.split == split).to_numpy() & (self.labels < 0))
+        rows = self.rows(split)
+        return rows[self.labels[rows] < 0]
 
     def preprocessing(self, crop: Crop, size: int) -> Preprocessing:
         placed = self.table.pixel_x.notna()

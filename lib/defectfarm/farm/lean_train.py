@@ -3,12 +3,9 @@
 Train's controller imports this, so it stays clear of torch and of the rest of the package.
 """
 
-import os
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray.train.v2._internal.callbacks import DatasetsCallback
@@ -16,16 +13,10 @@ from ray.train.v2._internal.callbacks.placement_group_callback import PlacementG
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-_SETTINGS = {
+TRAIN_SETTINGS = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a unit goes on from its checkpoint anyway
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how late the end is noticed
 }
-
-
-@contextmanager
-def lean_settings() -> Iterator[None]:
-    with patch.dict(os.environ, _SETTINGS):
-        yield
 
 
 class LeanTrainer(DataParallelTrainer):

@@ -1,9 +1,11 @@
 """Runs units on Ray Train, each data-parallel over a team of workers."""
 
 import logging
+import os
 import secrets
 from functools import partial
 from multiprocessing.pool import ThreadPool
+from unittest.mock import patch
 
 import ray.train
 import torch
@@ -14,7 +16,7 @@ from defectfarm.errors import UserError
 from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.job import Unit
 from defectfarm.farm.actors import RETRIES
-from defectfarm.farm.lean_train import LeanTrainer, lean_settings
+from defectfarm.farm.lean_train import TRAIN_SETTINGS, LeanTrainer
 from defectfarm.farm.resources import Allocation
 
 
@@ -22,7 +24,7 @@ def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) ->
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
     # Its threads are daemons, so Ctrl-C does not wait for the training.
-    with lean_settings(), ThreadPool(len(shares)) as threads:
+    with patch.dict(os.environ, TRAIN_SETTINGS), ThreadPool(len(shares)) as threads:
         try:
             list(threads.imap_unordered(lambda share: _fit(work, share, allocation), shares))
         except BaseException:
