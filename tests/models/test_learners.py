@@ -2,11 +2,14 @@
 
 import copy
 from functools import partial
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from defectfarm import api
 from defectfarm.errors import UserError
@@ -16,6 +19,7 @@ from defectfarm.models.classifier import Classifier, Shape
 from defectfarm.models.company import Company
 from defectfarm.models.kernel_head import KernelHead
 from defectfarm.models.lesson import Lesson, Training
+from defectfarm.models.stacks import Stacked
 from defectfarm.models.tensors import as_images
 from defectfarm.models.trial import Verdict, compare
 from defectfarm.models.worker import Worker
@@ -137,6 +141,17 @@ def test_a_stack_takes_the_steps_that_each_network_would_take_alone(name):
     assert np.ptp([model.predict(PIXELS, EVERY) for model in alone], axis=0).max() > 0.05
 
 
+@pytest.mark.skipif(not torch.backends.cudnn.is_available(), reason="this torch has no cuDNN")
+def test_a_stack_has_a_batch_norm_that_runs_on_cuda(monkeypatch):
+    monkeypatch.setattr(torch.optim, "AdamW", MagicMock())  # it reads values, and fakes have none
+    with FakeTensorMode(), torch.no_grad(), torch.device("cuda"):
+        layers = [torch.nn.BatchNorm2d(3) for _ in range(2)]
+        for layer in layers:
+            layer.optimiser = SimpleNamespace(state={})
+        stack = Stacked(layers)
+        assert stack(torch.empty(8, 3, 16, 16)).shape == (8, 3, 16, 16)
+
+
 def test_a_failure_ends_the_whole_company():
     company = Company()
 
@@ -148,8 +163,6 @@ def test_a_failure_ends_the_whole_company():
 
 
 def test_a_stacked_simulation_gives_the_plain_ones_curves(wafers, monkeypatch):
-    from defectfarm.models.stacks import Stacked
-
     sizes, hand_back = [], Stacked.hand_back
     monkeypatch.setattr(
         Stacked, "hand_back", lambda self: (sizes.append(len(self._networks)), hand_back(self))

@@ -1,16 +1,29 @@
 """Networks of one kind as a single module, since one small network leaves a GPU idle."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
+from torch.overrides import TorchFunctionMode
 
 if TYPE_CHECKING:
     from defectfarm.models.network import Network
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class _NativeBatchNorm(TorchFunctionMode):
+    """cuDNN's batch norm asks for its input's memory layout, which `vmap` cannot tell."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is not nn.functional.batch_norm:
+            return function(*args, **kwargs or {})
+        images, mean, variance = args
+        return torch.native_batch_norm(images, running_mean=mean, running_var=variance, **kwargs)[0]
 
 
 class Stacked(nn.Module):
@@ -42,7 +55,9 @@ class Stacked(nn.Module):
         pattern = self._networks[0].train(self.training)
         state = dict(zip(self._names, self.weights, strict=True)) | self._stacked_buffers
         each = vmap(lambda own, batch: functional_call(pattern, own, (batch,)))
-        return torch.flatten(each(state, images.unflatten(0, (len(self._networks), -1))), 0, 1)
+        with _NativeBatchNorm():
+            outputs = each(state, images.unflatten(0, (len(self._networks), -1)))
+        return torch.flatten(outputs, 0, 1)
 
     @torch.no_grad()
     def hand_back(self) -> None:
