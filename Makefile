@@ -1,6 +1,8 @@
-PYTHON ?= python3
 BIN := .venv/bin
-PIP_INSTALL := -m pip install --quiet --constraint constraints.txt
+# uv finds or fetches the Python that .python-version names. Without one, we install our own.
+OWN_UV := $(shell uv --version >/dev/null 2>&1 || echo .uv/bin/uv)
+UV := $(or $(OWN_UV),uv)
+INSTALL := $(UV) pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test test-slow lint gpu-check browser
 
@@ -10,8 +12,8 @@ demo: .venv/installed
 test: lint .venv/client/installed browser
 	$(BIN)/pytest
 
-test-slow: .venv/dev-installed
-	$(BIN)/pytest -m slow
+test-slow: .venv/dev-installed browser
+	$(BIN)/pytest -m slow --timeout 1800
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
@@ -22,19 +24,26 @@ lint: .venv/dev-installed
 gpu-check: .venv/installed
 	$(BIN)/python -m tests.benchmarks.gpu_check
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python $(PIP_INSTALL) --editable .
+# From outside the checkout, where pyenv would insist on a Python that it may not have.
+.uv/bin/uv:
+	cd / && python3 -m venv "$(CURDIR)/.uv"
+	.uv/bin/python -m pip install --quiet uv
+
+.venv/pyvenv.cfg: .python-version | $(OWN_UV)
+	$(UV) venv --quiet --clear .venv
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
+	$(INSTALL) --python .venv --editable .
 	touch $@
 
 .venv/dev-installed: .venv/installed
-	$(BIN)/python $(PIP_INSTALL) --editable '.[dev]'
+	$(INSTALL) --python .venv --editable '.[dev]'
 	touch $@
 
 # A laptop that only submits jobs.
-.venv/client/installed: constraints.txt
-	$(PYTHON) -m venv .venv/client
-	.venv/client/bin/python $(PIP_INSTALL) 'ray[default]'
+.venv/client/installed: .venv/pyvenv.cfg constraints.txt
+	$(UV) venv --quiet --clear .venv/client
+	$(INSTALL) --python .venv/client 'ray[default]'
 	touch $@
 
 # Reports are tested in a real browser.

@@ -1,6 +1,6 @@
 # One image for the head and the workers. Its torch uses a GPU if the container is given one.
 #   docker build -f cluster/Dockerfile -t defectfarm .
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # KubeRay's probes call wget, and `ray up` copies files with rsync.
 RUN apt-get update \

@@ -1,6 +1,5 @@
-import warnings
+from importlib.resources import files
 
-import lpips
 import numpy as np
 import pytest
 import torch
@@ -78,6 +77,20 @@ def test_lpips_has_the_stored_weights_or_refuses(untrained_weights, monkeypatch,
     assert training.train(gan(pairs=4), GOOD, DEFECTIVE, 0).steps == 1, "plain needs no weights"
 
 
+def test_lpips_has_its_five_linear_layers_and_opens_no_other_file(
+    untrained_weights, monkeypatch, tmp_path
+):
+    shipped = (files("lpips") / "weights/v0.1/vgg.pth").read_bytes()
+    layers = [linear.model[-1].weight.numpy() for linear in perceptual_on(CPU).lpips.lins]
+    assert [layer.tobytes() in shipped for layer in layers] == [True] * 5
+    (tmp_path / "weights/v0.1").mkdir(parents=True)
+    (tmp_path / "weights/v0.1/vgg.pth").write_bytes(shipped + b" ")
+    monkeypatch.setattr("defectfarm.synthesis.losses.files", lambda package: tmp_path)
+    perceptual_on.cache_clear()
+    with pytest.raises(UserError, match="is not the file that lpips"):
+        perceptual_on(CPU)
+
+
 def test_it_learns_a_plain_defect_from_16_images():
     trained = gan(width=8, pairs=800)
     training.train(trained, GOOD, DEFECTIVE, 0)
@@ -142,12 +155,9 @@ def test_pasting_carries_the_defect_and_leaves_the_originals(centred):
 
 @pytest.mark.slow
 def test_lpips_on_the_real_weights_tells_a_small_change_from_noise(real_weights):
-    with warnings.catch_warnings(action="ignore"):
-        linear = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False).lins[0].model[-1].weight
     perceptual = perceptual_on(CPU)
     real = GOOD[:4].permute(0, 3, 1, 2) / 128 - 1
     near, far = (perceptual(x, real, "auto").mean() for x in (0.95 * real, torch.rand_like(real)))
-    assert (perceptual.lpips.lins[0].model[-1].weight == linear).all()
     assert near < 0.02 < 0.3 < far
 
 

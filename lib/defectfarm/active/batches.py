@@ -89,7 +89,7 @@ def typiclust(pool: Candidates) -> Rows:
         nearby = np.sort(np.sqrt(_squares(points[members], points[members])), 1)[
             :, 1 : _NEIGHBOURS + 1
         ]
-        picks.append(members[np.argmin(nearby.sum(1) / pool.weights[members])])
+        picks.append(int(members[np.argmin(nearby.sum(1) / pool.weights[members])]))
     return pool.led_by(picks)
 
 

@@ -25,7 +25,7 @@ class StopRule:
         if self.guesses and labels - self.labels < _FEWEST_NEW_LABELS:
             return
         if self.guesses:
-            changed = (guesses != self.guesses)[is_unlabelled].sum() / max(is_unlabelled.sum(), 1)
+            changed = (guesses != self.guesses)[is_unlabelled].sum() / (is_unlabelled.sum() or 1)
             # A model that gives one answer to everything is steady, and has learnt nothing.
             is_stuck = len(set(guesses)) == 1
             self.changes.append(1.0 if is_stuck else float(changed * 100 / (labels - self.labels)))

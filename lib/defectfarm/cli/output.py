@@ -36,7 +36,7 @@ def emit_rows(result: dict[str, Any], as_json: bool, key: str, columns: Sequence
     lines = [columns, *([_text(row.get(name)) for name in columns] for row in result[key])]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+        print("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
 
 
 def wait_until_interrupted(message: str) -> None:

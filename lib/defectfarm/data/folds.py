@@ -21,7 +21,7 @@ def fold_numbers(dataset: Dataset, folds: int, seed: int) -> NDArray[np.int64]:
     deal(counts[:, counts.any(0)], part, np.full(folds, 1 / folds), seed)
     if len(set(part) - {-1}) < folds:
         raise UserError(f"{dataset.title} has too few wafers or groups for {folds} folds.")
-    return np.where(usable, part[blocks], -1)
+    return np.asarray(np.where(usable, part[blocks], -1))
 
 
 def rare_defect_fold(dataset: Dataset, good: str, fold: int, folds: int, seed: int) -> Dataset:

@@ -1,6 +1,6 @@
 """From a decoded frame to what a model is fed. Training and serving both come through here."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict
 from defectfarm.data.images import Frame, to_pillow
 from defectfarm.errors import UserError
 
-Pixels: TypeAlias = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 """One crop or many, as [images ×] size × size × channels."""
 
-Position: TypeAlias = tuple[int, int]
+type Position = tuple[int, int]
 """Column and row in the frame, from its top left corner."""
 
 

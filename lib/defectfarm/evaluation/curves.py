@@ -48,7 +48,7 @@ def compare_areas(
 ) -> Interval:
     """How much higher the first arm's curve lies, over the labels that both arms bought."""
     groups = np.unique(groups, return_inverse=True)[1]
-    weights = group_weights(groups.max() + 1)
+    weights = group_weights(int(groups.max()) + 1)
     limit = min(seed.labels[-1] for seed in (*first, *second))
 
     def resampled(guess: Labels) -> Floats:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import cast
 
@@ -152,5 +152,7 @@ def _code_versions() -> dict[str, str]:
     """A submitted job has no git history, so the source is named by its hash."""
     sources = sorted(Path(defectfarm.__file__).parent.rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    libraries = {name: version(name) for name in ("torch", "ray", "scikit-learn", "numpy")}
+    # Ray may be absent, as on a machine that only runs `make gpu-check`.
+    installed = {n: list(distributions(name=n)) for n in ("torch", "ray", "scikit-learn", "numpy")}
+    libraries = {name: found[0].version for name, found in installed.items() if found}
     return {"defectfarm": f"{defectfarm.__version__}+{digest}", **libraries}

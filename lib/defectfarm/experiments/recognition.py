@@ -103,8 +103,10 @@ class Recognition:
         tested_real, kept_real = np.split(
             self.draw.defective, [round(_PAPER_TEST_SHARE * len(self.draw.defective))]
         )
-        self._fit(kept_real, [made[kept_made]] if job.variants(*self.uses) else [])
-        defects = torch.cat([self._describe(tested_real), self._describe_all(made[tested_made])])
+        self._fit(kept_real, [made[kept_made.tolist()]] if job.variants(*self.uses) else [])
+        defects = torch.cat(
+            [self._describe(tested_real), self._describe_all(made[tested_made.tolist()])]
+        )
         good = rng.permutation(good_and_defective(self.view, "test", job.good)[0])[: len(defects)]
         margins = {
             "split": "paper",

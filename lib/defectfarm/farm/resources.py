@@ -24,7 +24,7 @@ class Nodes:
     count: int = 1
 
     @classmethod
-    def of(cls, resources: Mapping[str, float], count: int = 1) -> "Nodes":
+    def of(cls, resources: Mapping[str, float], count: int = 1) -> Nodes:
         return cls(resources.get("CPU", 0), resources.get("GPU", 0), count)
 
     def room(self, cpus: float, gpus: float) -> int:

@@ -1,10 +1,9 @@
 """The precision and the memory layout that each device is fastest in."""
 
-from typing import Literal, TypeVar
+from typing import Literal
 
 import torch
 
-Module = TypeVar("Module", bound=torch.nn.Module)
 Precision = Literal["auto", "float32"]
 
 
@@ -21,7 +20,7 @@ def mixed_precision(device: torch.device, precision: Precision = "auto") -> torc
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, precision))
 
 
-def channels_last(module: Module, device: torch.device | None) -> Module:
+def channels_last[Module: torch.nn.Module](module: Module, device: torch.device | None) -> Module:
     """Moves it to `device`, in the memory layout that convolutions prefer."""
     module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return module

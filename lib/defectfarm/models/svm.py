@@ -51,7 +51,7 @@ class SupportVectors(Classifier):
         self.lengths = self.vectors.square().sum(1)
         self.gamma = 1 / (self.vectors.shape[1] * self.vectors.var(correction=0)).clamp(1e-9)
         classes = np.unique(lesson.labels)
-        pairs = list(combinations(classes, 2))
+        pairs = list(combinations(classes.tolist(), 2))
         # One idle pair keeps every tensor non-empty when there is a single class.
         coefficients = np.zeros((len(lesson.rows), max(1, len(pairs))))
         intercepts = np.zeros(coefficients.shape[1])
@@ -67,7 +67,7 @@ class SupportVectors(Classifier):
             intercepts[pair] = machine.intercept_[0]
             sides[pair, [first, second]] = -1, 1
         used = np.flatnonzero(coefficients.any(1)) if pairs else np.arange(1)
-        self.vectors, self.lengths = self.vectors[used], self.lengths[used]
+        self.vectors, self.lengths = self.vectors[used.tolist()], self.lengths[used.tolist()]
         self.coefficients, self.intercepts, self.sides = (
             self.vectors.new_tensor(values) for values in (coefficients[used], intercepts, sides)
         )

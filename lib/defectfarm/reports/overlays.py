@@ -19,6 +19,7 @@ def heat_overlay(crop: Pixels, heat: Floats) -> Pixels:
         for layer in (image, Image.fromarray(heat.astype(np.float32)))
     )
     # A bad defect lifts the whole grid above 0, so the shading starts at half of the peak.
-    start, full = smooth.max() / 2 - 0.5, max(smooth.max(), 1)
+    peak = float(smooth.max())
+    start, full = peak / 2 - 0.5, max(peak, 1)
     cover = 0.6 * ((smooth - max(start, -0.5)) / (full - start)).clip(0, 1)[..., None]
     return np.asarray(under + (_RED - under) * cover, np.uint8)

@@ -30,7 +30,7 @@ class Serving(Settings):
     """Room for each model's log of answers and marked images. 0 keeps none."""
 
     @classmethod
-    def checked(cls, values: dict[str, Any]) -> "Serving":
+    def checked(cls, values: dict[str, Any]) -> Serving:
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -63,7 +63,7 @@ def _uploads(request: Request, body: bytes) -> list[Upload]:
     xs, ys = ([text for name, text in fields if name == axis] for axis in _AXES)
     if len(xs) != len(ys):
         raise UserError("pixel_x and pixel_y must be given together.")
-    places = [*map(_position, xs, ys)]
+    places = [*map(_position, xs, ys, strict=True)]
     return with_places(files, places if any(places) else [])
 
 

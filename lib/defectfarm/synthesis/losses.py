@@ -1,16 +1,31 @@
 """The cycle loss of Alam and Kehtarnavaz: α·L1 + β·LPIPS + γ·(1 − SSIM)."""
 
 import copy
+import hashlib
+import io
 import warnings
 from functools import cache
+from importlib.resources import files
 
 import torch
 from pytorch_msssim import ssim
 from torch import Tensor, nn
 
+from defectfarm.errors import UserError
 from defectfarm.models.devices import Precision, channels_last, uses_bfloat16
 from defectfarm.models.pretrained import VGG16, load_weights
 from defectfarm.synthesis.settings import Generator
+
+_LINEAR_WEIGHTS_SHA256 = "a78928a0af1e5f0fcb1f3b9e8f8c3a2a5a3de244d830ad5c1feddc79b8432868"
+
+
+def _linear_weights() -> dict[str, Tensor]:
+    """LPIPS ships them in a format that only pickle reads, so only the known bytes are opened."""
+    file = files("lpips") / "weights/v0.1/vgg.pth"
+    content = file.read_bytes()
+    if hashlib.sha256(content).hexdigest() != _LINEAR_WEIGHTS_SHA256:
+        raise UserError(f"{file} is not the file that lpips 0.1.4 ships. Install lpips again.")
+    return dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=False))
 
 
 class Perceptual(nn.Module):
@@ -21,8 +36,10 @@ class Perceptual(nn.Module):
 
         super().__init__()
         with warnings.catch_warnings(action="ignore"):
-            # `pnet_rand` stops torchvision's own download. The real weights follow.
-            self.lpips = lpips.LPIPS(net="vgg", pnet_rand=True, verbose=False)
+            # It starts random and downloads nothing. The real weights follow.
+            self.lpips = lpips.LPIPS(net="vgg", pretrained=False, pnet_rand=True, verbose=False)
+        for name, weight in _linear_weights().items():
+            self.lpips.get_parameter(name).data = weight
         names = {name: "features." + name.partition(".")[2] for name in self.lpips.net.state_dict()}
         weights = load_weights(VGG16, names.values())
         self.lpips.net.load_state_dict({name: weights[stored] for name, stored in names.items()})

@@ -22,7 +22,7 @@ class Made:
 
     @property
     def kept(self) -> Tensor:
-        return self.crops[self.outcomes == checks.KEPT]
+        return self.crops[torch.from_numpy(self.outcomes == checks.KEPT)]
 
 
 def make(

@@ -72,7 +72,7 @@ def _rows(tokens: Tokens, values: range, columns: tuple[str, ...], file: str) ->
     if not columns:
         raise tokens.error(values.start, "DefectList comes before any DefectRecordSpec")
     if (mark := tokens.marks[np.searchsorted(tokens.marks, values.start)]) < values.stop:
-        raise tokens.unexpected(mark, "a defect's cell, with a decimal point")
+        raise tokens.unexpected(int(mark), "a defect's cell, with a decimal point")
     if "IMAGELIST" in columns:
         return _rows_with_images(tokens, values, columns, file)
     if len(values) % len(columns):

@@ -94,7 +94,7 @@ class PatchRecogniser(Recogniser):
                 [self._strangest(tokens[row], precision) for row in defective]
             )
             means = torch.cat([part.float().mean(1) for part in tokens.split(64)])
-            self.direction = _discriminant(means[known], means[defective])
+            self.direction = _discriminant(means[known.tolist()], means[defective.tolist()])
 
         signals = torch.cat(
             [_of_worst_patches(self._signals(tokens[[row]].float())) for row in held_out]
