@@ -2,17 +2,18 @@ BIN := .venv/bin
 # uv finds or fetches the Python that .python-version names. Without one, we install our own.
 OWN_UV := $(shell uv --version >/dev/null 2>&1 || echo .uv/bin/uv)
 UV := $(or $(OWN_UV),uv)
-INSTALL := $(UV) pip install --quiet --constraint constraints.txt
+# Without bytecode, which some environments forbid Python to write, each worker starts seconds later.
+INSTALL := $(UV) pip install --quiet --compile-bytecode --constraint constraints.txt
 
-.PHONY: demo test test-slow lint gpu-check browser
+.PHONY: demo test test-slow lint gpu-check programs
 
 demo: .venv/installed
 	$(BIN)/defectfarm demo
 
-test: lint .venv/client/installed browser
+test: lint .venv/client/installed programs
 	$(BIN)/pytest
 
-test-slow: .venv/dev-installed browser
+test-slow: .venv/dev-installed programs
 	$(BIN)/pytest -m slow --timeout 1800
 
 lint: .venv/dev-installed
@@ -46,8 +47,8 @@ gpu-check: .venv/installed
 	$(INSTALL) --python .venv/client 'ray[default]'
 	touch $@
 
-# Reports are tested in a real browser.
-browser:
-	@command -v "$${CHROMIUM:-chromium}" >/dev/null \
-		|| (apt-get update -qq && apt-get install -qq -y chromium) \
-		|| (echo "Install Chromium, or set CHROMIUM to its path."; exit 1)
+# Pages are tested in a real browser, and open ports from a second network namespace.
+programs:
+	@(command -v "$${CHROMIUM:-chromium}" && command -v ip) >/dev/null \
+		|| (apt-get update -qq && apt-get install -qq -y chromium iproute2) \
+		|| (echo "Install iproute2 and Chromium. CHROMIUM can name the browser's path."; exit 1)

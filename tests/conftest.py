@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from unittest.mock import patch
 
 import pytest
@@ -24,6 +25,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 torch.set_num_threads(1)
+# A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,10 +5,12 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pytest
 import torch
 from PIL import Image
 
@@ -48,8 +50,13 @@ QUICK_COMPARISON = QUICK_SYNTHESIS | {
     "size": 32,
     "epochs": 3,
     "seeds": 1,
-    "false_alarm_rate": 0.25,
+    "false_alarm_rate": 0.3,
 }
+
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run("unshare -rmn true", shell=True, capture_output=True).returncode != 0,
+    reason="this machine does not allow user, mount and network namespaces",
+)
 
 
 def assignment(values):
@@ -74,6 +81,19 @@ def run_inline(values):
 def command(*arguments, **options):
     line = [sys.executable, "-m", "defectfarm", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=600, **options)
+
+
+@contextmanager
+def background(line, **options):
+    """A process that ends with the block, however it takes being asked to."""
+    with subprocess.Popen(line, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
 
 
 def write_image(path, seed=0, shape=(24, 24)):
@@ -101,3 +121,14 @@ def free_port():
             socket.create_server(("127.0.0.1", 20_000 + secrets.randbelow(10_000))) as probe,
         ):
             return probe.getsockname()[1]
+
+
+def write_classes(folder, count, classes=2):
+    """A manifest's rows, for noisy images of one pattern a class. The classes take turns."""
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(200, size=(classes, 4, 4)).repeat(4, 1).repeat(4, 2)
+    for number in range(count):
+        pixels = patterns[number % classes] + rng.integers(20, size=(16, 16))
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    rows = [(f"{number}.png", f"class{number % classes}") for number in range(count)]
+    return pd.DataFrame(rows, columns=["image", "label"])

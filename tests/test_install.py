@@ -20,7 +20,7 @@ WAFERS = ["dataset=wafers", "size=16", "epochs=1", "seeds=1"]
 SIMULATION = [*WAFERS, "rounds=2"]
 GENERATOR = ["dataset=epoxy", "real_defects=6", "synthetic_images=24", "seeds=1"]
 GENERATOR += [f"generator.{key}={value}" for key, value in TINY_GENERATOR.items()]
-COMPARISON = [*GENERATOR, "recognisers=compact", "size=32", "epochs=1", "false_alarm_rate=0.25"]
+COMPARISON = [*GENERATOR, "recognisers=compact", "size=32", "epochs=1", "false_alarm_rate=0.3"]
 SWEEP = ["trials=2", "refit=false"]
 SMALL = {
     "cluster": ["dataset=epoxy", "recogniser=autoencoder_kmeans", "size=32", "epochs=1"],

@@ -13,7 +13,7 @@ import pytest
 import requests
 
 from defectfarm import api
-from tests.helpers import ROOT, free_port, wait_for
+from tests.helpers import ROOT, background, free_port, wait_for
 
 
 @pytest.mark.slow
@@ -29,7 +29,7 @@ def test_the_walkthrough_ends_with_two_models(workspace, tmp_path, monkeypatch):
         for line in re.findall("^    (.+)", text, re.MULTILINE):
             words = shlex.split(line.replace("RUN", run))
             if "--port" in words:
-                servers.callback(servers.enter_context(subprocess.Popen(words)).terminate)
+                servers.enter_context(background(words))
                 wait_for(
                     lambda port=words[-1]: (
                         requests.get(f"http://127.0.0.1:{port}/").status_code in (200, 404)

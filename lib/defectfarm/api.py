@@ -4,10 +4,13 @@ Imports are inside the functions, so that a command pays only for what it uses.
 """
 
 import getpass
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal
+
+from defectfarm.workspace.outputs import output_path
 
 Result = dict[str, Any]
 Shelf = Literal["datasets", "runs", "models"]
@@ -29,15 +32,16 @@ def inspect(
     from defectfarm.data.sources import read_sources
     from defectfarm.data.survey import survey
 
+    page = None if maps is None else output_path(maps)
     source = read_sources(sources, columns, image)
     result = survey(source, split_by_lot).of_all_rows()
-    if maps is None:
+    if page is None:
         return result
     from defectfarm.reports.clusters import clusters_report
 
-    check_is_no_input(Path(maps), source.files())
+    check_is_no_input(page, source.files())
     facts = {"Sources": ", ".join(map(str, sources))}
-    with drafted(Path(maps)) as draft:
+    with drafted(page) as draft:
         draft.write_text(clusters_report(source.table, eps).html(facts, "", False), "utf-8")
     return result | {"maps": str(maps)}
 
@@ -60,11 +64,17 @@ def import_dataset(
     from defectfarm.data.datasets import Dataset
     from defectfarm.data.importing import Terms, store
     from defectfarm.data.sources import read_sources
+    from defectfarm.labelling.corrections import record_corrections
+    from defectfarm.labelling.ledger import Ledger
 
-    if image is None and (add or relabel):
-        image = Dataset.open(name).record.klarf_image
+    campaign = Ledger(Dataset.open(name)) if add or relabel else None
+    if image is None and campaign:
+        image = campaign.dataset.record.klarf_image
     terms = Terms(unit, split_by_lot, skip_bad_rows, add, relabel)
-    dataset, found = store(read_sources(sources, columns, image), name, terms)
+    source = read_sources(sources, columns, image)
+    dataset, found = store(source, name, terms, unstored=campaign.unstored() if campaign else None)
+    if campaign and relabel:
+        record_corrections(campaign, dataset, source.table)
     changes = {"added": found.added, "relabelled": found.relabelled}
     return {"dataset": dataset.title, "version": dataset.record.version} | changes | found.summary()
 
@@ -84,7 +94,8 @@ def send_batch(dataset: str, folder: Path | str, *overrides: str, count: int = 1
     from defectfarm.labelling.batch_out import send_out
     from defectfarm.labelling.campaign import Campaign
 
-    return send_out(Campaign(dataset, overrides), Path(folder), count)
+    out = output_path(folder)
+    return send_out(Campaign(dataset, overrides), out, count)
 
 
 def take_batch(dataset: str, file: Path | str, by: str | None = None) -> Result:
@@ -108,7 +119,7 @@ def generate(name: str, folder: Path | str) -> Result:
     """Writes a synthetic data set as image files with a manifest."""
     from defectfarm.data import generated
 
-    return {"manifest": str(generated.generate(name, Path(folder))), "synthetic": True}
+    return {"manifest": str(generated.generate(name, output_path(folder))), "synthetic": True}
 
 
 def run(
@@ -139,7 +150,7 @@ def jobs(out: Path | str | None = None) -> Result:
     from defectfarm.shipped import copy_jobs, shipped_jobs
 
     if out:
-        copy_jobs(Path(out))
+        copy_jobs(output_path(out))
     headings = {
         name: file.read_text("utf-8").partition("\n")[0] for name, file in shipped_jobs().items()
     }
@@ -174,12 +185,11 @@ def promote(
     """Makes a run's best model on validation data, or `unit`, the current version of `model`.
 
     Without `force`, it refuses one that is worse than the current version or lacks a class.
+    Without `precision`, the current version's review setting carries over.
     """
     from defectfarm.registry import promotion
-    from defectfarm.registry.review import DEFAULT_PRECISION
     from defectfarm.workspace.runs import Run
 
-    precision = DEFAULT_PRECISION if precision is None else precision
     return promotion.promote(Run.open(run), model, unit, precision, force).describe()
 
 
@@ -201,7 +211,7 @@ def export_log(model: str, folder: Path | str) -> Result:
     """Writes the endpoint's log, with the images marked for review as a source to import."""
     from defectfarm.registry import prediction_log
 
-    return prediction_log.export(model, Path(folder))
+    return prediction_log.export(model, output_path(folder))
 
 
 def predict(
@@ -213,10 +223,12 @@ def predict(
     out: Path | str | None = None,
     codes: Mapping[str, int] | None = None,
     listed: bool = True,
+    overwrite: bool = False,
 ) -> Result:
     """Classifies sources. `position` is for rows that have none.
 
     `out` is a .csv or .parquet file, or a copy of a KLARF source with its classes as `codes`.
+    There, only unclassified defects are filled unless `overwrite` is given.
     Without `listed`, the predictions are only written there and not kept in memory.
     """
     from defectfarm.data.sources import read_sources
@@ -224,6 +236,7 @@ def predict(
     from defectfarm.registry.bundles import Bundle
     from defectfarm.registry.outputs import output
 
+    target = output_path(out) if out else None
     bundle = Bundle.open(model)
     source = read_sources(sources, columns, image or bundle.record.klarf_image)
     table = batch.rows_to_answer(source, position)
@@ -233,23 +246,23 @@ def predict(
         from defectfarm.farm.predicting import answer_on_ray
 
         parts = answer_on_ray(bundle, table)
-    with output(Path(out) if out else None, source, bundle.record, codes or {}) as write:
+    counts = Counter[str]()
+    with output(target, source, bundle.record, codes or {}, overwrite, counts) as write:
         found = batch.tallied(parts, write, listed)
-    written = {"out": str(out)} if out else {}
+    written = {"out": str(out), **counts} if out else {}
     return (
         {"model": model, "version": bundle.record.version, "notes": source.notes} | found | written
     )
 
 
 def evaluate(model: str, dataset: str, split: str = "test") -> Result:
-    """Scores a promoted model on one split of a stored data set."""
+    """Scores a promoted model on one split of a stored data set, less what it learnt from."""
     from defectfarm.data.datasets import Dataset
     from defectfarm.registry import scoring
     from defectfarm.registry.bundles import Bundle
-    from defectfarm.registry.predictor import Predictor
 
     bundle = Bundle.open(model)
-    scores = scoring.evaluate(Predictor.open(bundle), Dataset.open(dataset), split)
+    scores = scoring.evaluate(bundle, Dataset.open(dataset), split)
     return {"model": model, "version": bundle.record.version, **scores}
 
 
@@ -299,10 +312,12 @@ def show(shelf: Shelf, name: str) -> Result:
     if shelf == "datasets":
         from defectfarm.data.datasets import Dataset
         from defectfarm.data.tally import tally
+        from defectfarm.labelling.ledger import Ledger
 
         dataset = Dataset.open(name)
         versions = [record.version for record in dataset.versions()]
-        return dataset.record.describe() | tally(dataset.table) | {"versions": versions}
+        extra = {"unstored_labels": len(Ledger(dataset).unstored()), "versions": versions}
+        return dataset.record.describe() | tally(dataset.table) | extra
     if shelf == "runs":
         from defectfarm.workspace.runs import Run
 
@@ -312,17 +327,29 @@ def show(shelf: Shelf, name: str) -> Result:
     return Bundle.open(name).describe()
 
 
-def delete(shelf: Shelf, name: str) -> Result:
-    """Refuses a running run, and a data set that runs still need. Models need neither."""
+def delete(shelf: Shelf, name: str, force: bool = False) -> Result:
+    """Refuses a running run, and a data set that runs still need. Models need neither.
+
+    A data set whose campaign has labels that are not stored takes `force`.
+    """
     from defectfarm.errors import UserError
+    from defectfarm.registry.bundles import Bundle
     from defectfarm.workspace.runs import Run
     from defectfarm.workspace.storage import home
 
-    if show(shelf, name).get("status") == "running":
+    entry = show(shelf, name)
+    if entry.get("status") == "running":
         raise UserError(f"The run {name} is still running. Stop it first.")
     users = [run.id for run in Run.all() if shelf == "datasets" and run.record().reads(name)]
     if users:
         raise UserError(f"These runs need {name!r}. Delete them first: {', '.join(users)}.")
+    if (labels := entry.get("unstored_labels")) and not force:
+        raise UserError(
+            f"{name!r} has {labels:,} labels that only its campaign holds. `defectfarm label "
+            f"{name} --finish` stores them, and --force deletes them with the data set."
+        )
+    if shelf == "datasets":
+        Bundle.migrate_all()
     folder = home() / shelf / name
     for index in folder.children():  # indexes first, so that a half-deleted entry is not listed
         if index.name.endswith(".json"):

@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class UserError(Exception):
     """Bad input, named with its cause."""
 
+    def detached(self) -> "UserError":
+        """A copy that is safe to keep. A traceback would hold on to every image in its frames."""
+        return type(self)(*self.args)
+
 
 class NotFoundError(UserError):
     """A data set, run or model that the workspace does not hold."""

@@ -75,5 +75,5 @@ def test_what_each_scope_keeps(settings, kept, refilled):
 
 def test_lots_keep_wafers_apart_and_defects_without_a_position_pass():
     table = pd.DataFrame({"wafer": "1", "lot": [*"AABB"], "x": [0, 0, 0, np.nan], "y": 0.0})
-    passes = WaferMap.of(table).clustered(np.arange(4), Filter(min_points=2))
+    passes = WaferMap.of(table.assign(inspection="")).clustered(np.arange(4), Filter(min_points=2))
     assert passes.tolist() == [True, True, False, True]

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import aiohttp
 import numpy as np
@@ -13,8 +15,9 @@ import requests
 from tritonclient.http import InferenceServerClient, InferInput, InferRequestedOutput
 
 from defectfarm.data import images
+from defectfarm.serving.settings import UPLOAD_SECONDS
 from tests.benchmarks.harness import ROOT, defectfarm
-from tests.helpers import free_port, wait_for
+from tests.helpers import background, free_port, wait_for
 
 NOISE = images.encode(np.random.default_rng(0).integers(256, size=(90, 90, 3), dtype=np.uint8))
 """The yardstick's image."""
@@ -38,12 +41,9 @@ def promote_the_papers_network(data, seeds=1):
 def server(module, *arguments, health="/v2/health/ready"):
     port = free_port()
     line = [sys.executable, "-m", module, *arguments, "--port", str(port)]
-    with subprocess.Popen(line, cwd=ROOT, stdout=subprocess.DEVNULL) as process:
-        try:
-            wait_for(lambda: requests.get(f"http://127.0.0.1:{port}{health}"), ignoring=OSError)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
+    with background(line, cwd=ROOT, stdout=subprocess.DEVNULL):
+        wait_for(lambda: requests.get(f"http://127.0.0.1:{port}{health}"), ignoring=OSError)
+        yield f"http://127.0.0.1:{port}"
 
 
 def form(files):
@@ -111,3 +111,16 @@ def flooded(address, image, headers=None):
 
     with ThreadPoolExecutor(200) as pool:
         return [set(pool.map(ask, range(300))), ask(0)]
+
+
+def while_uploads_stall(address, image, place, headers=None):
+    """The statuses of both health checks and of a prediction, beside 200 uploads that never end."""
+    path, where = "/v1/models/wafers/predict", urlsplit(address)
+    with ExitStack() as stalled:
+        for _ in range(200):
+            connection = stalled.enter_context(closing(HTTPConnection(where.hostname, where.port)))
+            connection.request("POST", path, b"x", {"Content-Length": "1000", **(headers or {})})
+        time.sleep(UPLOAD_SECONDS + 2)
+        replies = [requests.get(f"{address}/v2/health/{check}") for check in ("live", "ready")]
+        replies.append(requests.post(address + path, image, params=place, headers=headers))
+    return [reply.status_code for reply in replies]

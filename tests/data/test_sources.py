@@ -136,7 +136,7 @@ def test_a_workbook_reads_like_a_clean_manifest(tmp_path):
     header = ["Image", "label", "WAFER", "x", "y", "pixel x", "pixel y"]
     rows = [["March"], [], header, ["a\\1.png", "NA", 7, 1.5, -2, 3, 4.0], ["a/2.png", "01", 7]]
     found = (read(tmp_path, CLEAN), workbook(tmp_path, rows, show_zeros))
-    pd.testing.assert_frame_equal(*(s.table.drop(columns="origin") for s in found))
+    pd.testing.assert_frame_equal(*(s.table.drop(columns=["origin", "file"]) for s in found))
 
 
 def test_merged_cells_dates_and_formulas_are_not_misread(tmp_path):

@@ -4,12 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from defectfarm.evaluation.detection import (
-    good_images_needed,
-    ranking_scores,
-    rate_interval,
-    threshold_for,
-)
+from defectfarm.evaluation.detection import ranking_scores, rate_interval
 
 
 @given(st.integers(0, 999))
@@ -25,13 +20,6 @@ def test_ranking_scores_equal_scikit_learns_with_ties_and_weights(seed):
         roc_auc_score(defective, margins, sample_weight=weights)
     )
     assert found["recall_at_5pct_false_alarms"][0] == pytest.approx(recalls[alarms <= 0.05].max())
-
-
-@pytest.mark.parametrize("held_out", [good_images_needed(0.05), 99])
-def test_new_good_images_are_flagged_at_the_stated_rate(held_out):
-    rng = np.random.default_rng(0)
-    rates = [1 - threshold_for(rng.random(held_out), 0.05) for _ in range(3000)]
-    assert np.mean(rates) == pytest.approx(0.05, abs=0.004)
 
 
 def test_no_miss_in_five_proves_little():

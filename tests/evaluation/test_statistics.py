@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import precision_recall_fscore_support
 
-from defectfarm.evaluation.calibration import fit_temperature, review_threshold, softmax
+from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.curves import Guesses, area, compare_areas
 from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.evaluation.metrics import scores
@@ -63,9 +63,3 @@ def test_the_temperature_undoes_overconfidence():
     logits = rng.normal(0, 2, (4000, 3))
     truth = rng.multinomial(1, softmax(logits)).argmax(1)
     assert fit_temperature(3 * logits, truth) == pytest.approx(3, rel=0.1)
-
-
-def test_the_review_threshold_gives_the_precision_or_nothing():
-    confidence = np.array([0.9, 0.8, 0.7, 0.7, 0.6])
-    assert review_threshold(confidence, np.array([1, 1, 1, 0, 1]), 0.9) == 0.8
-    assert review_threshold(confidence, np.array([0, 1, 1, 0, 1]), 0.9) is None

@@ -53,7 +53,7 @@ EVERY_WAY = {"augmentations": [*CHEAP, "cyclegan"], "real_defects": 2}
     [
         QUICK_SYNTHESIS | {"real_defects": 2},
         QUICK_COMPARISON | EVERY_WAY,
-        QUICK_COMPARISON | {"folds": 2, "real_defects": 2},
+        QUICK_COMPARISON | {"folds": 2, "real_defects": 2, "false_alarm_rate": 0.5},
     ],
     ids=["synthesize", "compare", "folds"],
 )
@@ -108,7 +108,10 @@ def test_synthetic_images_train_only_where_their_lineage_allows(
     assert added.read_table().added.tolist() == [24]
     for job, cause in [
         (comparison | {"seeds": 2}, "saw labels that seed 1 does not hold"),
-        (comparison | {"folds": 2, "real_defects": None}, "saw labels that seed 0 does not hold"),
+        (
+            comparison | {"folds": 2, "real_defects": None, "false_alarm_rate": 0.5},
+            "saw labels that seed 0 does not hold",
+        ),
         (training | {"dataset": "wafers"}, "not in the train split"),
         (training | {"synthetic": "wafers"}, "has no lineage"),
         (training | {"size": 64}, "no larger size"),
@@ -136,7 +139,7 @@ def test_synthetic_images_have_the_sources_channels_and_depth(
 def test_the_default_finds_and_places_a_defect_with_no_example(
     tmp_path, workspace, untrained_weights
 ):
-    for number, split in enumerate(["train"] * 8 + ["validation"] * 4 + ["test"] * 2):
+    for number, split in enumerate(["train"] * 8 + ["validation"] * 7 + ["test"] * 2):
         pixels = write_image(
             path := tmp_path / "in" / split / "good" / f"{number}.png", number, (64, 96)
         )
@@ -176,7 +179,7 @@ def test_clusters_need_no_labels_and_take_the_users_names(tmp_path, workspace):
         ({"good": "god"}, "Did you mean 'good'"),
         ({"real_defects": 99}, "real_defects is 99"),
         ({"real_defects": 0}, "With no real defect"),
-        ({"false_alarm_rate": 0.01}, "takes 99 held-out good images"),
+        ({"false_alarm_rate": 0.01}, "takes 230 held-out good images"),
         ({"augmentations": "clasic"}, "Did you mean 'classic'"),
         ({"paper_protocol": True}, "add a CycleGAN"),
     ],

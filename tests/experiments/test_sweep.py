@@ -1,7 +1,6 @@
 """Without Ray: the search, the trials and the report."""
 
 import math
-import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from tests.helpers import (
     QUICK_SYNTHESIS,
     ROOT,
     assignment,
+    background,
     free_port,
     wait_for,
 )
@@ -55,14 +55,16 @@ def test_every_kind_of_range_is_searched_after_the_base_job_and_the_references(w
         "crop": {"integer": [20, 40]},
         "turns": {"choice": ["true", "false"]},
     }
-    work = swept(QUICK_SWEEP | {"search": search, "references": [{"crop": 90}], "trials": 8})
+    work = swept(QUICK_SWEEP | {"search": search, "references": [{"crop": 90}], "trials": 12})
     base, reference, *drawn = params(work)
     assert base == {"learning_rate": None, "weight_decay": None, "crop": "auto", "turns": True}
     assert reference == base | {"crop": 90}
     assert all(space.holds(trial[key]) for trial in drawn for key, space in work.job.search.items())
-    assert len({trial["learning_rate"] for trial in drawn}) == 6
+    assert len({trial["learning_rate"] for trial in drawn}) == 10
     assert (work.run.folder / "trials").children() == [], "disk use is bounded"
-    assert "Importance" in api.report(work.run.id)["html"]
+    report = api.report(work.run.id)["html"]
+    assert "Importance" in report
+    assert "the commonest class" in report
 
 
 def test_a_small_grid_is_run_once_through_with_folds(wafers):
@@ -198,13 +200,10 @@ def test_the_study_opens_in_optuna_dashboard_with_its_front(wafers):
         Path(sys.executable).with_name("optuna-dashboard"),
         str(work.run.folder / "study.log"),
     ]
-    with subprocess.Popen([*dashboard, "--port", str(port), "--quiet"]) as server:
-        try:
-            study = wait_for(
-                lambda: requests.get(f"http://127.0.0.1:{port}/api/studies/0"), ignoring=OSError
-            ).json()
-        finally:
-            server.kill()
+    with background([*dashboard, "--port", str(port), "--quiet"]):
+        study = wait_for(
+            lambda: requests.get(f"http://127.0.0.1:{port}/api/studies/0"), ignoring=OSError
+        ).json()
     assert [trial["values"][1] for trial in study["trials"]] == [16, 8, 4]
     assert 4 in [trial["values"][1] for trial in study["best_trials"]]
 

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.helpers import ROOT, free_port
+from tests.helpers import ROOT, background, free_port
 
 CLIENT = ROOT / ".venv/client/bin"
 
@@ -27,11 +26,8 @@ def head(tmp_path_factory, ray_cluster):
         "PYTHONPATH": str(Path(__file__).parent / "guard"),
     }
     line = [sys.executable, ROOT / "cluster/local_head.py", "--port", str(port)]
-    with subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process.stdout.readline().strip().partition("=")[2], folder
-        finally:
-            process.send_signal(signal.SIGINT)
+    with background(line, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().strip().partition("=")[2], folder
 
 
 def submit(head, *arguments):
@@ -76,6 +72,12 @@ def test_a_failed_job_exits_non_zero_with_one_message(head):
     assert job.returncode != 0
     assert "Error: There is no data set named 'nowhere'" in job.stdout
     assert "Traceback" not in job.stdout
+
+
+def test_an_output_that_would_vanish_with_the_upload_is_refused(head, manifest):
+    job = submit(head, "predict", "wafers", manifest, "--out", "answers.csv")
+    assert job.returncode != 0
+    assert "answers.csv would vanish with this job's upload. Write to an absolute" in job.stdout
 
 
 def test_an_endpoint_outlives_the_job_that_deployed_it(head, promoted, shared_workspace):

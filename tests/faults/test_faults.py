@@ -19,6 +19,7 @@ from tests.helpers import (
     QUICK_TRAINING,
     ROOT,
     free_port,
+    needs_namespaces,
     run_inline,
     wait_for,
 )
@@ -180,11 +181,10 @@ sha256sum --quiet -c "$3/sums" && echo resumed
     ],
     ids=["full", "read-only"],
 )
+@needs_namespaces
 def test_failing_storage_gives_a_clear_error_and_loses_nothing(
     testbed, shared_workspace, workspace, job, fault, repair, cause
 ):
-    if subprocess.run(["unshare", "-rm", "true"]).returncode:
-        pytest.skip("mounting a small disk takes a user namespace")
     workspace.mkdir()
     line = [
         "unshare",

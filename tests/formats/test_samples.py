@@ -1,5 +1,6 @@
 """What any release stored must open whole in this one."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import pytest
 from defectfarm import api
 from defectfarm.data import images
 from defectfarm.data.datasets import Dataset
+from defectfarm.errors import StorageError, UserError
 from defectfarm.experiments.resuming import stored_work
 from defectfarm.experiments.summary import write_report
 from defectfarm.labelling.campaign import Campaign
 from defectfarm.labelling.finishing import store_labels
 from defectfarm.workspace.runs import Run
+from defectfarm.workspace.storage import Location
 from tests.formats.write_sample import BRIGHTNESS, crop
 
 
@@ -48,3 +51,50 @@ def test_a_bundle_answers_and_knows_its_codes(tmp_path):
         (tmp_path / f"{label}.png").write_bytes(images.encode(crop(label, 7)))
         assert api.predict("lot", tmp_path / f"{label}.png")["classes"] == {label: 1}
     assert api.review("lot", below=0.5)["class_codes"] == {"dark": 1, "bright": 2}
+
+
+def test_a_bundle_gets_the_safe_threshold_and_its_files_stay_as_they_were(workspace):
+    before = {file: file.read_bytes() for file in workspace.rglob("*") if file.is_file()}
+    [stored] = workspace.glob("models/lot/versions/*/bundle.json")
+    assert json.loads(stored.read_text())["review"]["validation_images"] == 2
+    review = api.show("models", "lot")["review"]
+    assert (review["below"], review["more_checks"] > 100) == (None, True)
+    assert all(file.read_bytes() == content for file, content in before.items())
+
+
+def test_a_threshold_that_its_user_set_stays(workspace):
+    [stored] = workspace.glob("models/lot/versions/*/bundle.json")
+    record = json.loads(stored.read_text())
+    record["review"] |= {"below": 0.6, "asked_precision": None}
+    stored.write_text(json.dumps(record))
+    assert api.show("models", "lot")["review"]["below"] == 0.6
+
+
+def import_the_stored_images(folder):
+    for seed, label in enumerate([*BRIGHTNESS] * 5):
+        (folder / "test" / label).mkdir(parents=True, exist_ok=True)
+        (folder / f"test/{label}/{seed}.png").write_bytes(images.encode(crop(label, seed)))
+    api.import_dataset(folder, name="again")
+
+
+def test_a_bundle_knows_its_training_images_after_its_data_set_is_deleted(tmp_path):
+    api.delete("runs", Run.all()[0].id)
+    api.delete("datasets", "lot", force=True)
+    import_the_stored_images(tmp_path / "again")
+    assert api.evaluate("lot", "again")["left_out"] == 6
+
+
+def test_a_bundle_whose_data_set_was_gone_answers_and_is_not_scored_on_it(workspace, tmp_path):
+    shutil.rmtree(workspace / "datasets")
+    import_the_stored_images(tmp_path / "again")
+    assert api.predict("lot", tmp_path / "again")["classes"] == {"bright": 5, "dark": 5}
+    with pytest.raises(UserError, match=r"has images that version .* learnt from"):
+        api.evaluate("lot", "again")
+
+
+def test_a_read_only_workspace_opens(monkeypatch):
+    def refuse(*_):
+        raise StorageError("Read-only file system")
+
+    monkeypatch.setattr(Location, "write_bytes", refuse)
+    assert api.evaluate("lot", "lot")["images"] == 2

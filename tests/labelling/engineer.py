@@ -1,6 +1,5 @@
 """A scripted labeller at the page, who knows the true classes."""
 
-import subprocess
 import sys
 from contextlib import contextmanager
 
@@ -8,18 +7,15 @@ import psutil
 import requests
 from playwright.sync_api import expect
 
-from tests.helpers import wait_for
+from tests.helpers import background, wait_for
 
 
 @contextmanager
 def labelling(name, port, *settings):
     line = [sys.executable, "-m", "defectfarm", "label", name, *settings, "--port", str(port)]
-    with subprocess.Popen(line) as server:
-        try:
-            wait_for(lambda: requests.get(f"http://127.0.0.1:{port}"), ignoring=OSError)
-            yield psutil.Process(server.pid), f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
+    with background(line) as server:
+        wait_for(lambda: requests.get(f"http://127.0.0.1:{port}"), ignoring=OSError)
+        yield psutil.Process(server.pid), f"http://127.0.0.1:{port}"
 
 
 class Engineer:

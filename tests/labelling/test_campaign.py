@@ -10,7 +10,7 @@ from defectfarm.labelling.adviser import Adviser
 from defectfarm.labelling.campaign import Campaign
 from defectfarm.labelling.finishing import store_labels
 from defectfarm.labelling.ledger import Event, Ledger
-from tests.helpers import QUICK_LABELLING
+from tests.helpers import QUICK_LABELLING, command
 
 
 def do(ledger, action, rows=(), **fields):
@@ -131,3 +131,39 @@ def test_a_batch_goes_out_and_comes_back_as_excel_saves_it(unlabelled, tmp_path)
     second = pd.read_csv(api.send_batch(name, tmp_path / "two", count=20)["batch"])
     assert not set(second.image) & set(batch.image)
     assert second.suggestion.dropna().str.startswith("'=").sum() >= 15
+
+
+def import_label(ledger, manifest, row, label, **options):
+    file = manifest.with_name("correction.csv")
+    rows = ledger.dataset.table[row : row + 1][["image", "pixel_x", "pixel_y"]]
+    rows.assign(label=label).to_csv(file, index=False)
+    api.import_dataset(file, name=ledger.dataset.record.name, **options)
+
+
+def test_the_later_label_wins_between_a_campaign_and_an_import(ledger, manifest):
+    name, row = ledger.dataset.record.name, ledger.train[0]
+    with pytest.raises(UserError, match="stored as 'a'; --relabel"):
+        import_label(ledger, manifest, row, "z", add=True)
+    import_label(ledger, manifest, row, "z", relabel=True)
+    assert store_labels(name).table.label[row] == "z"
+
+    do(Ledger(Dataset.open(name)), "label", [row], name="b")
+    import_label(ledger, manifest, row, "z", add=True)  # it only repeats what is stored
+    assert Ledger(Dataset.open(name)).labels[row] == "b"
+    import_label(ledger, manifest, row, "z", relabel=True)
+    assert store_labels(name).table.label[row] == "z"
+
+
+def test_unstored_labels_are_shown_and_deleting_them_takes_force(ledger):
+    name = ledger.dataset.record.name
+    assert api.show("datasets", name)["unstored_labels"] == 2
+    assert "has 2 labels that only its campaign holds" in command("datasets", "delete", name).stderr
+    assert len(Ledger(Dataset.open(name)).unstored()) == 2
+    command("datasets", "delete", name, "--force", check=True)
+    assert not Dataset.exists(name)
+
+
+def test_a_batch_with_only_its_header_is_refused(ledger, tmp_path):
+    (tmp_path / "batch.csv").write_text("image,label\n")
+    with pytest.raises(UserError, match="a header and no rows"):
+        api.take_batch(ledger.dataset.record.name, tmp_path / "batch.csv")

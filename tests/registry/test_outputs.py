@@ -1,5 +1,7 @@
 """A KLARF file with a stack goes through import, train and predict, and comes back classified."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,7 +29,7 @@ def lot(tmp_path_factory, shared_workspace):
     tifffile.imwrite(folder / "stack.tif", pages.reshape(-1, 16, 16), compression="lzw")
     defects = [Defect(code, (n, 0), images=[2 * n + 1, 2 * n + 2]) for n, code in enumerate(codes)]
     (folder / "known.000").write_text(flat({f"{w:02}": defects[w::10] for w in range(10)}, LOOKUP))
-    unknown = [Defect(7, d.die, images=d.images) for d in defects] + [Defect(3)]
+    unknown = [Defect(0, d.die, images=d.images) for d in defects] + [Defect(3)]
     (folder / "new.000").write_text(flat({"01": unknown}))
     api.import_dataset(folder / "known.000", name="lot", image=2)
     run = run_inline(QUICK_TRAINING | {"dataset": "lot", "size": 16, "epochs": 20})
@@ -43,9 +45,27 @@ def test_the_copy_reads_back_with_the_fabs_codes(lot, tmp_path):
     assert result.returncode == 0, result.stderr
     marked = [answer["review"] for answer in api.predict("lot", folder / "new.000")["predictions"]]
     [wafer] = Klarf.load_from_file(tmp_path / "out.000").wafers
-    assert [d.class_number for d in wafer.defects] == [*np.where(marked, 7, codes), 3]
+    assert [d.class_number for d in wafer.defects] == [*np.where(marked, 0, codes), 3]
     assert marked[-1]
     assert sum(marked) < 12
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_an_engineers_classes_stay_unless_overwritten_and_disagreements_are_counted(
+    lot, tmp_path, overwrite
+):
+    folder, codes = lot
+    other = sum(LOOKUP) - codes[2]
+    given = [0, codes[1], other, 77]
+    defects = [Defect(code, images=[2 * n + 1, 2 * n + 2]) for n, code in enumerate(given)]
+    (tmp_path / "in.000").write_text(flat({"01": defects}, LOOKUP, stack=folder / "stack.tif"))
+    line = ["predict", "lot", tmp_path / "in.000", "--out", tmp_path / "out.000", "--json"]
+    result = json.loads(command(*line, *["--overwrite"] * overwrite).stdout)
+    [wafer] = Klarf.load_from_file(tmp_path / "out.000").wafers
+    expected = list(codes[:4]) if overwrite else [codes[0], *given[1:]]
+    assert [defect.class_number for defect in wafer.defects] == expected
+    counts = [result[key] for key in ("filled", "disagreements", "overwritten")]
+    assert counts == [1, 2, 2 * overwrite]
 
 
 @pytest.mark.parametrize("name", ["new.000", "stack.tif", "."])

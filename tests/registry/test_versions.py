@@ -14,7 +14,7 @@ from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, run_inline
 def test_a_worse_model_or_one_that_lacks_a_class_needs_force(trained):
     good = api.promote(trained.id, "guarded")["version"]
     worse = run_inline(QUICK_TRAINING | {"model": "mlp", "size": 8, "epochs": 1})
-    narrow = run_inline(QUICK_SIMULATION | {"model": "mlp", "budget": 2, "seeds": 1})
+    narrow = run_inline(QUICK_SIMULATION | {"model": "mlp", "budget": 5, "seeds": 1})
     for run, cause in ((worse, r"macro F1 is 0\.\d+ against 0\.\d+"), (narrow, "has not learnt")):
         with pytest.raises(UserError, match=cause):
             api.promote(run.id, "guarded")

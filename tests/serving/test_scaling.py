@@ -1,6 +1,5 @@
 """The shipped config through Serve's own command, and replicas that follow the load."""
 
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +9,8 @@ import pytest
 import requests
 from ruamel.yaml import YAML
 
-from tests.benchmarks.load import flooded, load, server
-from tests.helpers import ROOT, free_port, wait_for
+from tests.benchmarks.load import flooded, load, server, while_uploads_stall
+from tests.helpers import ROOT, background, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -40,17 +39,15 @@ def test_serve_deploy_takes_the_shipped_config_and_adds_a_replica_under_load(
         return "RUNNING: 2" in serve("status")
 
     line = [sys.executable, ROOT / "cluster/local_head.py", "--port", str(dashboard)]
-    with subprocess.Popen(line, stdout=subprocess.PIPE) as head:
-        try:
-            head.stdout.readline()
-            serve("deploy", tmp_path / "config.yaml")
-            wait_for(lambda: requests.post(url, defect[0], headers=headers), ignoring=OSError)
-            assert requests.post(url, defect[0]).status_code == 401
-            replies = flooded(f"http://127.0.0.1:{port}", defect[0], headers)
-            assert replies == [{(200, None), (503, "1")}, (200, None)]
-            wait_for(has_scaled, 180)
-        finally:
-            head.send_signal(signal.SIGINT)
+    with background(line, stdout=subprocess.PIPE) as head:
+        head.stdout.readline()
+        serve("deploy", tmp_path / "config.yaml")
+        wait_for(lambda: requests.post(url, defect[0], headers=headers), ignoring=OSError)
+        assert requests.post(url, defect[0]).status_code == 401
+        replies = flooded(f"http://127.0.0.1:{port}", defect[0], headers)
+        assert replies == [{(200, None), (503, "1")}, (200, None)]
+        assert while_uploads_stall(f"http://127.0.0.1:{port}", *defect, headers) == [200] * 3
+        wait_for(has_scaled, 180)
 
 
 def test_on_one_machine_a_new_replica_takes_over_standing_connections(promoted, defect):

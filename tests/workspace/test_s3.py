@@ -1,19 +1,27 @@
 """Against a real S3 server on loopback."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
 import pytest
 import requests
+import torch
 
 from defectfarm import api
-from defectfarm.errors import UserError
+from defectfarm.errors import StorageError, UserError
 from defectfarm.settings import to_yaml
+from defectfarm.workspace.storage import home
+from tests.faults.testbed import Testbed, finished
 from tests.helpers import (
     QUICK_SIMULATION,
     QUICK_SWEEP,
     QUICK_TRAINING,
+    ROOT,
+    assignment,
+    background,
     command,
     free_port,
     run_inline,
@@ -34,13 +42,73 @@ def bucket(manifest, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    line = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as server:
-        try:
-            wait_for(lambda: requests.put(f"{address}/fab-{port}"), ignoring=OSError)
-            yield
-        finally:
-            server.kill()
+    line = [sys.executable, "-m", "tests.workspace.faulty_s3", str(port)]
+    with background(line, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        wait_for(lambda: requests.put(f"{address}/fab-{port}"), ignoring=OSError)
+        yield server
+
+
+def fail(seconds, only=""):
+    requests.put(
+        f"{os.environ['AWS_ENDPOINT_URL']}/fault", params={"seconds": seconds, "only": only}
+    )
+
+
+INTERRUPTED_WRITE = """
+import signal, sys
+from defectfarm.workspace.storage import home
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # as in a Ray session
+(home() / "slow.json").write_bytes(b"new")
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_write_leaves_a_whole_file(bucket, number):
+    (home() / "slow.json").write_bytes(b"old")
+    bucket.stdout.readline()
+    with background([sys.executable, "-c", INTERRUPTED_WRITE], stderr=subprocess.DEVNULL) as writer:
+        bucket.stdout.readline()
+        writer.send_signal(number)
+        assert writer.wait(60) != 0
+    assert (home() / "slow.json").read_bytes() in (b"old", b"new")
+
+
+def test_a_write_whose_content_is_refused_leaves_the_old_file(bucket):
+    (home() / "a.json").write_bytes(b"old")
+    fail(600, "partNumber")
+    with pytest.raises(StorageError, match="Cannot write"):
+        (home() / "a.json").write_bytes(b"new")
+    assert (home() / "a.json").read_bytes() == b"old"
+
+
+def test_a_unit_needs_no_progress_line_and_waits_to_store_its_result(bucket, manifest):
+    api.import_dataset(manifest, name="wafers")
+    work = assignment(QUICK_TRAINING | {"model": "svm", "size": 8, "seeds": 2})
+    for unit, failing in zip(work.unfinished(), ["progress", "unit.json"], strict=True):
+        fail(10, failing)
+        work.execute(unit, torch.device("cpu"))
+        assert work.run.is_finished(unit.name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "job",
+    [
+        QUICK_SIMULATION | {"seeds": 3},
+        QUICK_SWEEP | {"trials": 8, "refit": True, "promote_as": "model"},
+        QUICK_TRAINING | {"workers": 2, "seeds": 3, "checkpoint_seconds": 0},
+    ],
+    ids=["actors", "tune", "train"],
+)
+def test_a_run_outlasts_an_outage_of_two_minutes(bucket, manifest, tmp_path, job):
+    api.import_dataset(manifest, name="wafers")
+    with Testbed(tmp_path) as testbed:
+        driver, run = testbed.begin(job | {"epochs": 20})
+        wait_for(run.finished_units)
+        fail(120)
+        result = finished(driver)
+    assert run.state().status == "finished"
+    assert result["metrics"].get("trials", {}).get("failed", 0) == 0
 
 
 def test_the_commands_that_need_no_ray(bucket, manifest, monkeypatch):
@@ -77,13 +145,8 @@ def test_actors_train_tune_and_serve(bucket, manifest, tmp_path):
     assert [run["status"] for run in farm("runs")["runs"]] == ["finished"] * 3
 
     line = [sys.executable, "-m", "defectfarm", "serve", "--port", "0"]
-    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            models = (
-                next(line for line in server.stderr if "Serving" in line).split()[2] + "/v1/models"
-            )
-            image = (manifest.parent / "images/synthetic-00000.png").read_bytes()
-            reply = requests.post(f"{models}/model/predict?pixel_x=48&pixel_y=48", image).json()
-        finally:
-            server.terminate()
+    with background(line, stderr=subprocess.PIPE, text=True) as server:
+        models = next(line for line in server.stderr if "Serving" in line).split()[2] + "/v1/models"
+        image = (manifest.parent / "images/synthetic-00000.png").read_bytes()
+        reply = requests.post(f"{models}/model/predict?pixel_x=48&pixel_y=48", image).json()
     assert reply["version"] == run["model"]["version"]

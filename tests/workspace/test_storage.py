@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from defectfarm.workspace.cache import cached_array
 from defectfarm.workspace.records import Record, now
 from defectfarm.workspace.runs import HEARTBEAT, Run, State
 from defectfarm.workspace.storage import checked_name, home
+from tests.helpers import needs_namespaces
 
 
 @pytest.mark.parametrize("name", ["..", "../x", "a/b", "a\\b", ".hidden", "", "a\n", "x" * 101])
@@ -61,3 +65,19 @@ def test_the_cache_is_bounded_and_keeps_no_half_filled_array(tmp_path, monkeypat
     for key in range(6):
         assert cached_array(str(key), (1000,), np.uint8, lambda array: array.fill(1)).all()
     assert len(list(tmp_path.glob("*.npy"))) == 3
+
+
+ON_A_FULL_DISK = """
+mount -t tmpfs -o size=64k,nr_inodes=$1 none "$DEFECTFARM_CACHE" || exit
+cat /dev/zero >"$DEFECTFARM_CACHE/full" 2>/dev/null
+"$2" -m defectfarm evaluate wafers wafers
+"""
+
+
+@needs_namespaces
+@pytest.mark.parametrize("files", [2, 100])
+def test_a_full_cache_disk_gets_one_message(promoted, tmp_path, monkeypatch, files):
+    monkeypatch.setenv("DEFECTFARM_CACHE", str(tmp_path))
+    line = ["unshare", "-rm", "bash", "-c", ON_A_FULL_DISK, "-", str(files), sys.executable]
+    message = subprocess.run(line, capture_output=True, text=True).stderr
+    assert re.fullmatch("Error: Cannot use the cache in .*No space left.*\n", message)

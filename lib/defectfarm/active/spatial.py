@@ -11,7 +11,7 @@ from pydantic import Field
 
 from defectfarm.active.candidates import Candidates
 from defectfarm.data.datasets import Rows
-from defectfarm.data.splits import wafer_keys
+from defectfarm.data.splits import inspection_keys
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.settings import Settings
 
@@ -34,12 +34,12 @@ class Filter(Settings):
 @dataclass(frozen=True)
 class WaferMap:
     wafers: NDArray[np.int64]
-    """A number for each row's wafer, or -1 where the wafer or the position is not known."""
+    """A number for each row's inspection, or -1 where the wafer or the position is not known."""
     places: Floats
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> Self:
-        keys = wafer_keys(table)
+        keys = inspection_keys(table)
         known = keys.where((keys != "") & table.x.notna())
         return cls(pd.factorize(known)[0], table[["x", "y"]].to_numpy(float))
 

@@ -14,10 +14,15 @@ app.add_typer(labelling.app)
 app.add_typer(deploying.app)
 
 
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would list its uncollected objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
     # Searching the libraries' objects for garbage would take up to a third of a command's time.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names that the terminal cannot show
     try:

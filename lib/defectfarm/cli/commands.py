@@ -11,6 +11,7 @@ from defectfarm.cli.options import Columns, Image, Sources, pairs
 from defectfarm.cli.output import OF_A_RUN, Json, emit, emit_rows
 from defectfarm.cli.shelves import SHELVES, shelf_commands
 from defectfarm.errors import UserError
+from defectfarm.workspace.outputs import output_path
 
 app = typer.Typer(
     help="Classify semiconductor defect images from few labels.",
@@ -133,7 +134,7 @@ def report(
         return
     if out:
         try:
-            out.write_text(html, encoding="utf-8")
+            output_path(out).write_text(html, encoding="utf-8")
         except OSError as error:
             raise UserError(f"Cannot write {out}: {error.strerror}.") from error
     emit(result | ({"report": str(out)} if out else {}), as_json)

@@ -62,6 +62,9 @@ def predict(
     code: Annotated[
         list[str] | None, Option(metavar="CLASS=NUMBER", help="For a class that a KLARF lacks.")
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Also replace the classes that a KLARF has already.")
+    ] = False,
     column: Columns = None,
     image: Image = None,
     as_json: Json = False,
@@ -79,6 +82,7 @@ def predict(
         image=image,
         out=out,
         codes=codes,
+        overwrite=overwrite,
         listed=as_json or not out,
     )
     if out:

@@ -1,9 +1,13 @@
 """`datasets`, `runs` and `models`: each lists, shows and deletes."""
 
+from typing import Annotated
+
 import typer
 
 from defectfarm import api
 from defectfarm.cli.output import Json, emit, emit_rows
+
+Force = Annotated[bool, typer.Option("--force", help="Even with labels that are not stored.")]
 
 SHELVES: dict[api.Shelf, list[str]] = {
     "datasets": ["name", "version", "rows", "synthetic", "classes"],
@@ -31,8 +35,8 @@ def shelf_commands(shelf: api.Shelf) -> typer.Typer:
         emit(api.show(shelf, name), as_json)
 
     @commands.command()
-    def delete(name: str, as_json: Json = False) -> None:
+    def delete(name: str, force: Force = False, as_json: Json = False) -> None:
         """Remove one from the workspace for good."""
-        emit(api.delete(shelf, name), as_json)
+        emit(api.delete(shelf, name, force), as_json)
 
     return commands

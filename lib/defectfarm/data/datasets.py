@@ -28,6 +28,8 @@ Rows = NDArray[np.int64]
 Crop = int | Literal["auto", "frame"]
 DEFAULT_CROP = 64
 FRAME_FACTS = "facts.parquet"
+UNVERSIONED = ["shard", "inspection"]
+"""Columns outside a version's hash, so that the same source gives the same version as ever."""
 
 
 @dataclass(frozen=True)
@@ -194,7 +196,7 @@ class Dataset:
 
 def versioned(record: DatasetRecord, table: pd.DataFrame) -> DatasetRecord:
     digest = hashlib.sha256(record.model_dump_json(exclude={"created", "name", "version"}).encode())
-    cells = pa.Table.from_pandas(table.drop(columns="shard"), preserve_index=False)
+    cells = pa.Table.from_pandas(table.drop(columns=UNVERSIONED), preserve_index=False)
     pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream())
     digest.update(text.getvalue())
     return record.model_copy(update={"version": digest.hexdigest()[:12]})
@@ -208,4 +210,5 @@ def shuffled(rows: Rows, seed: int) -> Rows:
 @lru_cache(4)
 def _read_once(table: Location) -> pd.DataFrame:
     """Its name holds its version, so it changes only if it is deleted and imported again."""
-    return table.read_table()
+    stored = table.read_table()
+    return stored if "inspection" in stored else stored.assign(inspection="")  # as in format 1

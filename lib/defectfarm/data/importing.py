@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from defectfarm.data import images
-from defectfarm.data.datasets import FRAME_FACTS, Dataset, versioned
+from defectfarm.data.datasets import FRAME_FACTS, UNVERSIONED, Dataset, versioned
 from defectfarm.data.description import DatasetRecord
 from defectfarm.data.manifests import COLUMNS
 from defectfarm.data.sources import METADATA, Source, refuse_problems
@@ -33,14 +33,16 @@ def store(
     name: str,
     terms: Terms = Terms(),
     inherited: dict[str, Any] | None = None,
+    unstored: pd.Series | None = None,
 ) -> tuple[Dataset, Survey]:
+    """`unstored` has the labels that the data set's campaign has given, by id."""
     folder = Dataset.location(checked_name(name, "data set"))
     onto = Dataset.open(name) if terms.add or terms.relabel else None
     settled = _settled(source, terms, onto) | (inherited or {})
     _clear_killed_imports(folder / "frames")
     shards, is_needed = folder / "frames" / unique_stamp(), False
     try:
-        found = survey(source, settled["split_by_lot"], shards, onto, terms.relabel)
+        found = survey(source, settled["split_by_lot"], shards, onto, terms.relabel, unstored)
         if not terms.skip_bad_rows:
             refuse_problems(
                 source.problems(),
@@ -55,9 +57,9 @@ def store(
             return onto, found
         metadata = sorted(column for column in found.table if column.startswith(METADATA))
         table = found.table[
-            ["id", *COLUMNS, "block", "frame", "width", "height", *metadata, "shard"]
+            ["id", *COLUMNS, "block", "frame", "width", "height", *metadata, *UNVERSIONED]
         ]
-        table = table.fillna(dict.fromkeys(metadata, ""))
+        table = table.fillna(dict.fromkeys([*metadata, "inspection"], ""))
         record = versioned(_describe(found.table, name, settled), table)
         if onto is None and Dataset.exists(name):
             return _same_as_stored(record), found

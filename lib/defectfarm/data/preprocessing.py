@@ -41,7 +41,7 @@ class Preprocessing(BaseModel):
     def apply(self, frame: Frame, position: Position | None = None) -> Pixels:
         patch = self.to_8_bits(self._cut(frame, position))
         if patch.shape == (self.size, self.size, self.channels):
-            return patch
+            return patch.copy()  # a view would keep the whole frame in memory
         image = to_pillow(patch).resize((self.size, self.size), Image.Resampling.BICUBIC)
         return np.atleast_3d(np.asarray(image.convert("L" if self.channels == 1 else "RGB")))
 

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,9 @@ class Source:
     columns: Mapping[str, str]
     klarf_image: str
     table: pd.DataFrame = field(default_factory=pd.DataFrame)
-    """`COLUMNS`, with `path` (the image file), `origin` (for messages), `problem`, and for a
-    defect of a KLARF file that file as `klarf` and its place there as `klarf_row`.
+    """`COLUMNS`, with `path` (the image file), `file` (the one that lists it), `origin` (for
+    messages), `problem`, `inspection`, and for a defect of a KLARF file that file as `klarf` and
+    its place there as `klarf_row`.
     Such a defect need not have an image."""
     notes: list[str] = field(default_factory=list)
     klarfs: list[Path] = field(default_factory=list)
@@ -80,12 +81,15 @@ def read_sources(
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     table = pd.concat(tables, ignore_index=True)
-    absent = {name: "" for name in (*COLUMNS, "problem", "klarf") if name not in table}
+    absent = {
+        name: "" for name in (*COLUMNS, "problem", "klarf", "inspection") if name not in table
+    }
     table = source.table = table.assign(**absent).fillna("").astype(str)
     for name in ("label", "wafer", "lot", "group"):  # é is one name, however it was typed
         spellings = {text: unicodedata.normalize("NFC", text) for text in table[name].unique()}
         table[name] = table[name].map(spellings).astype(str)
     source.refuse((table.image == "") & (table.klarf == ""), "the image is blank")
+    _refuse_ambiguous_paths(source)
     for column in NUMBER_COLUMNS:
         table[column], causes = parse_numbers(table[column], column)
         source.refuse(causes != "", causes)
@@ -134,14 +138,17 @@ def _read(path: Path, source: Source) -> pd.DataFrame:
         ours = {PROBLEM: "problem", **{name: name for name in COLUMNS}}
         table = table.rename(columns=lambda name: ours.get(name, METADATA + name))
         table["image"] = table.image.str.replace("\\", "/")
+        for step in (name for name in table if name.casefold() == METADATA + "step"):
+            table["inspection"] = table[step]
         table["origin"] = f"{path}, row " + table.index.astype(str)
     if table.empty:
         raise UserError(f"{path} holds no images.")
     inside = f"{folder}/" + table.image.str.replace(r"^(\./)+", "", regex=True)
     return table.assign(
+        file=str(path),
         path=inside.mask(table.image.str.startswith("/"), table.image).pipe(
             _moved, table.image, folder
-        )
+        ),
     )
 
 
@@ -153,6 +160,30 @@ def _moved(paths: pd.Series, names: pd.Series, folder: Path) -> pd.Series:
         ends = (folder.joinpath(*parts[start:]) for start in range(1, len(parts)))
         paths[row] = str(next(filter(os.path.isfile, [name, *ends]), name))
     return paths
+
+
+def _refuse_ambiguous_paths(source: Source) -> None:
+    """If paths from two folders lead to one file, nobody knows whose images that folder holds."""
+    table = source.table
+    shared = table.loc[table.path != "", ["image", "path"]].drop_duplicates()
+    causes = {}
+    for path, names in shared[shared.path.duplicated(keep=False)].groupby("path").image:
+        written = {str(PurePosixPath(name)).casefold(): name for name in names}
+        moved = [name for key, name in written.items() if not path.casefold().endswith(key)]
+        for name in moved if len(moved) > 1 else ():
+            causes[_folders(name, path)] = (
+                f"{moved[0]} and {moved[1]} both lead to {path}, so it is not known which of "
+                "those folders this is: keep each one's images in a folder of its own"
+            )
+    if causes:
+        folders = map(_folders, table.image.tolist(), table.path.tolist())
+        found = pd.Series([causes.get(pair, "") for pair in folders], table.index, dtype=str)
+        source.refuse(found != "", found)
+
+
+def _folders(name: str, path: str) -> tuple[str, str]:
+    """The folder in which an image was listed, and the one in which it was found."""
+    return name.rpartition("/")[0].casefold(), path.rpartition("/")[0]
 
 
 def _read_klarf(path: Path, source: Source) -> pd.DataFrame:
@@ -177,5 +208,10 @@ def _read_klarf(path: Path, source: Source) -> pd.DataFrame:
     # As text, like a manifest's, so that one check serves both.
     places = table[["x", "y"]].round(6).astype(str).fillna("")
     return table.assign(
-        origin=origin, klarf=str(path), klarf_row=table.index.astype(str), x=places.x, y=places.y
+        origin=origin,
+        file=str(path),
+        klarf=str(path),
+        klarf_row=table.index.astype(str),
+        x=places.x,
+        y=places.y,
     )

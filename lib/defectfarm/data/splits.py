@@ -13,9 +13,21 @@ def wafer_keys(table: pd.DataFrame) -> pd.Series:
     return table.wafer.mask(named_by_lot, table.lot + "/" + table.wafer)
 
 
+def inspection_keys(table: pd.DataFrame) -> pd.Series:
+    """A wafer that was inspected twice has two maps, though it stays one block."""
+    wafers = wafer_keys(table)
+    return wafers.mask((wafers != "") & (table.inspection != ""), wafers + ", " + table.inspection)
+
+
+def tie_names(table: pd.DataFrame, by_lot: bool) -> dict[str, pd.Series]:
+    """Rows that share a name of any kind belong together. A blank ties nothing."""
+    names = {"wafer": wafer_keys(table), "group": table.group, "frame": table.frame}
+    return names | ({"lot": table.lot} if by_lot else {})
+
+
 def blocks(table: pd.DataFrame, by_lot: bool = False) -> NDArray[np.int64]:
     """A number for each row, shared by all rows that a wafer, group or frame ties together."""
-    ties = [wafer_keys(table), table.group, table.frame, *([table.lot] if by_lot else [])]
+    ties = tie_names(table, by_lot).values()
     rows = pd.Series(np.arange(len(table)), table.index)
     first = [rows.groupby(key).transform("first").where(key != "", rows) for key in ties]
     return joined(np.column_stack([np.tile(rows, len(ties)), np.concatenate(first)]), len(table))

@@ -44,15 +44,19 @@ def survey(
     shards: Location | None = None,
     onto: Dataset | None = None,
     relabel: bool = False,
+    unstored: pd.Series | None = None,
 ) -> Survey:
-    """With `shards`, the images are packed there. `onto` is the data set that is added to."""
+    """With `shards`, the images are packed there. `onto` is the data set that is added to.
+
+    `unstored` has the labels that its campaign has given since, by id.
+    """
     _measure_frames(source, shards)
     _identify(source)
     audit.refuse_second_labels(source)
     audit.refuse_second_spellings(source, onto.record.classes if onto else [])
     stored = source.table[:0] if onto is None else _stored_rows(onto)
     if not relabel:
-        _refuse_new_labels(source, stored)
+        _refuse_new_labels(source, stored, unstored)
     table = _usable_after(stored, source, split_by_lot)
     if len(divided := audit.divided_blocks(table)):
         causes = divided.reindex(source.table.index).astype(str)
@@ -112,9 +116,13 @@ def _stored_rows(dataset: Dataset) -> pd.DataFrame:
     return table.assign(origin="the stored " + table.image).set_axis(np.arange(-len(table), 0))
 
 
-def _refuse_new_labels(source: Source, stored: pd.DataFrame) -> None:
+def _refuse_new_labels(source: Source, stored: pd.DataFrame, unstored: pd.Series | None) -> None:
     table = source.table
     before = table.id.map(stored.set_index("id").label).astype(str).fillna("")
+    if unstored is not None:  # a row that only repeats its stored label overrules nobody
+        before = before.mask(
+            before != table.label, table.id.map(unstored).astype(str).fillna(before)
+        )
     source.refuse(
         (before != "") & (table.label != "") & (before != table.label),
         "labelled '" + table.label + "', but stored as '" + before + "'; --relabel corrects it",

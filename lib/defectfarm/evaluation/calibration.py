@@ -20,13 +20,3 @@ def fit_temperature(logits: Floats, truth: Labels) -> float:
     targets[np.arange(images), truth] += (images + 1) / (images + 2)
     losses = [-(targets * np.log(softmax(logits, t).clip(1e-12))).sum() for t in _TEMPERATURES]
     return float(_TEMPERATURES[np.argmin(losses)])
-
-
-def review_threshold(confidence: Floats, right: Labels, precision: float) -> float | None:
-    """The lowest confidence from which answers are right at the rate `precision`, if any is."""
-    order = np.argsort(-confidence, kind="stable")
-    confidence = confidence[order]
-    rate = np.cumsum(right[order]) / np.arange(1, len(order) + 1)
-    ends_a_tie = np.append(confidence[1:] < confidence[:-1], True)
-    enough = np.flatnonzero((rate >= precision) & ends_a_tie)
-    return float(confidence[enough[-1]]) if len(enough) else None

@@ -1,16 +1,13 @@
 """Scores of a good-or-defective decision. Defective is positive, and a margin above 0 says so."""
 
-import math
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import betaincinv
 
 from defectfarm.evaluation.intervals import Interval, over_seeds
-from defectfarm.evaluation.metrics import Floats
+from defectfarm.evaluation.metrics import Flags, Floats
 
-Flags = NDArray[np.bool_]
 Measure = Literal["auroc", "recall_at_5pct_false_alarms", "recall_at_1pct_false_alarms"]
 
 
@@ -53,17 +50,6 @@ def detection_scores(margins: Floats, defective: Flags) -> dict[str, float]:
         "false_alarms": alarms,
         "passed": good - alarms,
     }
-
-
-def good_images_needed(false_alarm_rate: float) -> int:
-    return math.ceil(1 / false_alarm_rate - 1e-9) - 1
-
-
-def threshold_for(good_scores: Floats, false_alarm_rate: float) -> float:
-    """A new good image scores higher with at most this chance, if it is like the held-out ones."""
-    above = math.floor((len(good_scores) + 1) * false_alarm_rate + 1e-9)
-    assert above >= 1, "too few good images for this rate"
-    return float(np.sort(good_scores)[-above])
 
 
 def rate_interval(counts: Floats, total: int) -> Interval:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Labels = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 Measure = Literal["accuracy", "macro_f1", "weighted_f1"]
 

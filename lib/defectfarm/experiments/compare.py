@@ -8,11 +8,13 @@ import pandas as pd
 from pydantic import AfterValidator, Field, PositiveInt
 
 from defectfarm.data import lineage
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.folds import rare_defect_fold
 from defectfarm.data.rarity import good_and_defective
 from defectfarm.errors import UserError
-from defectfarm.evaluation.detection import Measure, detection_scores, good_images_needed
+from defectfarm.evaluation.baseline import Baseline
+from defectfarm.evaluation.bounds import images_needed
+from defectfarm.evaluation.detection import Measure, detection_scores
 from defectfarm.experiments.augmentations import (
     GENERATORS,
     STORED,
@@ -70,7 +72,7 @@ class CompareJob(Training, RareDefectJob):
     folds: int | None = Field(None, ge=2, le=100)
     """Cross-validates outside the test split, for data with too few defects to set any aside."""
     false_alarm_rate: float = Field(0.05, gt=0, lt=1)
-    """The share of good images that may be flagged. Held-out good images set the threshold."""
+    """The most good images to flag, with 90% confidence. Held-out ones set the threshold."""
     defect_rate: float = Field(16 / 8866, gt=0, lt=1)
     """The share of the line's parts that is defective. The default is the paper's."""
     measure: Measure = "auroc"
@@ -169,7 +171,7 @@ class CompareJob(Training, RareDefectJob):
                 "With no real defect to learn from, use recognisers=[default] augmentations=[none]."
             )
         held_out = len(good_and_defective(view, "validation", self.good)[0])
-        needed = good_images_needed(self.false_alarm_rate)
+        needed = images_needed(self.false_alarm_rate)
         if any(kind.takes_threshold for kind in kinds) and held_out < needed:
             raise UserError(
                 f"A false-alarm rate of {self.false_alarm_rate:g} takes {needed} held-out good "
@@ -217,7 +219,26 @@ class CompareJob(Training, RareDefectJob):
             folds=self.folds,
             **extras,
         )
-        return comparison.report(self.defect_rate)
+        report = comparison.report(self.defect_rate)
+        report.verdict.extend(self._unproven_rate(run))
+        if len(test):
+            report.verdict.extend(self.baseline(dataset, test.row.unique()).sentences("test"))
+        return report
+
+    def baseline(self, dataset: Dataset, rows: Rows) -> Baseline:
+        labels = dataset.table.label.iloc[rows]
+        good_or_not = Baseline.of(labels.where(labels == self.good, "defective"), [])
+        return replace(good_or_not, untested=super().baseline(dataset, rows).untested)
+
+    def _unproven_rate(self, run: Run) -> list[str]:
+        shown = max(unit.details.get("false_alarm_rate") or 0 for unit in run.finished_units())
+        if shown <= self.false_alarm_rate:
+            return []
+        return [
+            f"A false-alarm rate of {100 * self.false_alarm_rate:g}% is not promised: the held-out "
+            f"good images come from too few wafers or frames. None of them is flagged, which shows "
+            f"at most {shown:.1%} with 90% confidence."
+        ]
 
 
 def _results(margins: pd.DataFrame) -> pd.DataFrame:

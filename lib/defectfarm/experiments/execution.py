@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import distributions
@@ -20,6 +20,7 @@ from defectfarm.experiments.job import Job, Unit
 from defectfarm.models.company import Company
 from defectfarm.models.worker import Milestone, Worker
 from defectfarm.settings import to_yaml
+from defectfarm.workspace.outages import waiting_out_outages
 from defectfarm.workspace.runs import Run, RunRecord, State, UnitRecord
 from defectfarm.workspace.storage import Location, home, unique_stamp
 
@@ -86,6 +87,7 @@ class Assignment:
         with fixed_threads(self.job):  # for the whole, since the units end in any order
             company.run([partial(self.execute, unit, device, company=company) for unit in units])
 
+    @waiting_out_outages()
     def execute(
         self,
         unit: Unit,
@@ -141,7 +143,8 @@ def _progress_writer(location: Location) -> Callable[[str, float | None], None]:
     def write(message: str, share: float | None) -> None:
         nonlocal written
         if time.monotonic() - written > _SECONDS_BETWEEN_PROGRESS:
-            location.write_bytes(message.encode())
+            with suppress(StorageError), waiting_out_outages(0):  # the work matters more
+                location.write_bytes(message.encode())
             written = time.monotonic()
 
     return write

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import pandas as pd
 from pydantic import AfterValidator, Field, PositiveInt
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.errors import UserError
+from defectfarm.evaluation.baseline import Baseline
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.worker import Worker
-from defectfarm.registry.review import DEFAULT_PRECISION
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.settings import Settings
 from defectfarm.workspace.runs import Run
@@ -75,8 +75,9 @@ class Job(Settings):
     """The first seed."""
     promote_as: ModelName | None = None
     """Promotes the best model on validation data under this name."""
-    review_precision: float = Field(DEFAULT_PRECISION, ge=0, le=1)
-    """With `promote_as`, how often the answers that are not marked for review must be right."""
+    review_precision: float | None = Field(None, ge=0, le=1)
+    """With `promote_as`, how often the answers that are not marked for review must be right.
+    Unset, the model keeps its setting, and a new one gets 0.98."""
     workers: PositiveInt | None = None
     """Actors (unset, as many as fit), or data-parallel workers of one training (unset, 1)."""
     cpus_per_worker: PositiveInt = 1
@@ -132,6 +133,9 @@ class Job(Settings):
             )
         if not len(dataset.labelled("train")):
             raise UserError(f"{dataset.title} has no labelled images in its train split.")
+
+    def baseline(self, dataset: Dataset, rows: Rows) -> Baseline:
+        return Baseline.of(dataset.table.label.iloc[rows], dataset.record.classes)
 
     def units(self, dataset: Dataset) -> list[Unit]:
         return [Unit(seed) for seed in self.seed_numbers]

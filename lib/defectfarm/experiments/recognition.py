@@ -11,8 +11,9 @@ from torch import Tensor
 from defectfarm.data import images, lineage
 from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.rarity import good_and_defective
-from defectfarm.evaluation.detection import detection_scores, threshold_for
+from defectfarm.evaluation.detection import detection_scores
 from defectfarm.evaluation.metrics import Floats
+from defectfarm.evaluation.thresholds import alarm_threshold
 from defectfarm.experiments.augmentations import STORED, Examples, parts
 from defectfarm.experiments.compare import CompareJob, RecogniserUnit
 from defectfarm.experiments.job import Outcome
@@ -62,6 +63,9 @@ class Recognition:
         self.model = model
         self.model.load_pretrained()
         self.uses = parts(unit.augmentation)
+        self.false_alarm_rate: float | None = None
+        self._good_margins: dict[str, Floats] = {}
+        """By split, where setting the threshold has scored its good images already."""
 
     def outcome(self) -> Outcome:
         if self.unit.paper_protocol:
@@ -87,10 +91,14 @@ class Recognition:
             classes=self.classes,
             scores=scores,
             catch_all=self.classes[1],
-            false_alarm_rate=self.job.false_alarm_rate if self.model.takes_threshold else None,
+            false_alarm_rate=self.false_alarm_rate,
         )
         validation, model = scores.get("validation", {}), TrainedModel(self.model, card)
-        return Outcome(self._named(tables), model, validation.get(self.job.measure), validation)
+        score, details = (
+            validation.get(self.job.measure),
+            {"false_alarm_rate": self.false_alarm_rate},
+        )
+        return Outcome(self._named(tables), model, score, validation, details)
 
     def _under_the_papers_protocol(self) -> Outcome:
         """Splits after synthesis, so the test defects are the generator's own and those it saw."""
@@ -138,7 +146,12 @@ class Recognition:
             self.worker,
         )
         if model.takes_threshold:
-            model.threshold += threshold_for(self._held_out_scores, job.false_alarm_rate)
+            good = good_and_defective(self.view, "validation", job.good)[0]
+            blocks = self.view.table.block.to_numpy()[good]
+            found = alarm_threshold(scores := self._margins_of(good), blocks, job.false_alarm_rate)
+            self._good_margins["validation"] = scores - found.score
+            model.threshold += found.score
+            self.false_alarm_rate = found.false_alarm_rate
         return examples
 
     def _added(self, real: Tensor, generated: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -183,11 +196,6 @@ class Recognition:
     def _good(self) -> Tensor:
         return self._crops(self.draw.good)
 
-    @cached_property
-    def _held_out_scores(self) -> Floats:
-        """Of the validation split's good images. First asked for while the threshold is 0."""
-        return self._margins_of(good_and_defective(self.view, "validation", self.job.good)[0])
-
     def _crops(self, rows: Rows) -> Tensor:
         return self.pixels[torch.from_numpy(rows)].to(self.worker.device)
 
@@ -207,9 +215,7 @@ class Recognition:
         table = pd.DataFrame({"split": split, "row": np.concatenate([good, defective])})
         table["defective"] = table.index >= len(good)
         of_good = (
-            self._held_out_scores - float(self.model.threshold)
-            if split == "validation"
-            else self._margins_of(good)
+            self._good_margins[split] if split in self._good_margins else self._margins_of(good)
         )
         table["margin"] = np.concatenate([of_good, self._margins_of(defective)])
         return table

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import Labels, scores
 from defectfarm.workspace.runs import Run
 
@@ -31,6 +32,17 @@ def held_out_scores(dataset: Dataset, guesses: Labels) -> dict[str, dict[str, fl
 
 def reported_split(dataset: Dataset) -> str | None:
     return next((split for split in reversed(HELD_OUT) if len(dataset.labelled(split))), None)
+
+
+def check_has_two_classes(dataset: Dataset) -> None:
+    """With one, every answer would be the same, and would seem right."""
+    [first, *others] = dataset.table.label.iloc[dataset.labelled("train")].unique()
+    if not others:
+        raise UserError(
+            f"The train split of {dataset.title} has only the class {first!r}, and a classifier "
+            "needs two. Check the labels with `defectfarm datasets show`. To learn from good "
+            "images alone, run `compare` with real_defects=0."
+        )
 
 
 def choice_sentences(run: Run) -> list[str]:

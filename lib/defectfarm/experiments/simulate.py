@@ -18,6 +18,7 @@ from defectfarm.evaluation.metrics import SCORE_NAMES, Measure
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import (
     by_split,
+    check_has_two_classes,
     choice_sentences,
     held_out_rows,
     held_out_scores,
@@ -89,6 +90,7 @@ class SimulateJob(Arm, Job):
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
+        check_has_two_classes(dataset)
         for arm in self.arms:
             self.plan(arm).check_size(self.arm_preprocessing(dataset, arm).size)
         if reported_split(dataset) is None:
@@ -187,5 +189,6 @@ class SimulateJob(Arm, Job):
             dataset, split, self.measure, plans, curves[curves.split == split], guesses, queries
         )
         report = results.report(self.target, dataset.pixels(self.preprocessing(dataset)))
-        report.verdict.extend(choice_sentences(run))
+        baseline = self.baseline(dataset, dataset.labelled(split))
+        report.verdict.extend([*baseline.sentences(split), *choice_sentences(run)])
         return report

@@ -15,6 +15,7 @@ from defectfarm.evaluation.metrics import Labels, Measure
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import (
     by_split,
+    check_has_two_classes,
     choice_sentences,
     held_out_rows,
     held_out_scores,
@@ -50,6 +51,7 @@ class TrainJob(Learner, Job):
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
+        check_has_two_classes(dataset)
         self.check_size(self.preprocessing(dataset).size)
         for synthetic in map(dataset.sibling, self.synthetic):
             if unheld := lineage.unheld(synthetic, dataset, dataset.labelled("train")):
@@ -154,4 +156,5 @@ class TrainJob(Learner, Job):
             ),
         ]
         headline = {"split": split, **{name: score.mean for name, score in scores[last].items()}}
-        return Report(title, [*verdict, *choice_sentences(run)], sections, headline)
+        verdict += [*self.baseline(dataset, answers.rows).sentences(split), *choice_sentences(run)]
+        return Report(title, verdict, sections, headline)

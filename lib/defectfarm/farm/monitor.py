@@ -11,6 +11,7 @@ from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.runs import HEARTBEAT, Run, State
 
 _UNITS_SHOWN = 3
+_NO_STORAGE = "The workspace does not answer."
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EROFS, errno.EDQUOT)
 
 
@@ -30,7 +31,7 @@ def monitored(run: Run, units: int | None) -> Iterator[None]:
     except Exception as error:
         ending = State(status="failed", error=str(error) or repr(error))
         if isinstance(error, OSError) and error.errno in _STORAGE_FAULTS:  # in Ray's own files
-            raise StorageError(f"Cannot write to {run.folder}: {error.strerror}.") from error
+            raise StorageError(f"Cannot write {error.filename}: {error.strerror}.") from error
         raise
     except BaseException:  # Ctrl-C, or SIGTERM from `ray job stop`
         ending = State(status="interrupted")
@@ -49,8 +50,13 @@ def _watch(run: Run, units: int | None, stop: threading.Event) -> None:
     began, said, said_at = time.monotonic(), "", 0.0
     finished: set[str] = set()
     while not stop.wait(HEARTBEAT.total_seconds()):
-        with suppress(StorageError):  # a unit ended just now, or storage is failing
+        try:
             run.set_state(State(status="running"))
+        except StorageError as error:
+            if said != _NO_STORAGE:
+                say(f"{(said := _NO_STORAGE)} {error}")
+            continue
+        with suppress(StorageError):  # a unit ended just now
             elapsed = time.monotonic() - began
             # A night's log stays short: the longer the run, the rarer the lines.
             if (

@@ -12,7 +12,7 @@ import ray
 
 from defectfarm.farm.startup import ray_session
 from defectfarm.registry.batch import Answered, answer_rows, in_parts
-from defectfarm.registry.bundles import Bundle, BundleRecord
+from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Answers, Predictor
 from defectfarm.workspace.storage import Location
 
@@ -51,4 +51,4 @@ def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Ans
 
 @lru_cache(1)
 def _predictor(folder: Location, threads: int) -> Predictor:
-    return Predictor.open(Bundle(folder, BundleRecord.load(folder / "bundle.json")), threads)
+    return Predictor.open(Bundle.load(folder), threads)

@@ -16,6 +16,7 @@ from defectfarm.farm.resources import Allocation
 from defectfarm.farm.startup import ray_session
 from defectfarm.registry.bundles import Bundle
 from defectfarm.settings import to_yaml
+from defectfarm.workspace.outages import waiting_out_outages
 from defectfarm.workspace.runs import Run, State
 
 
@@ -37,10 +38,9 @@ def run_job(
         if allocation.waits_for_nodes:
             say("The cluster has too few nodes for that now. Waiting for its autoscaler.")
         planned = job.planned_trials if isinstance(job, SweepJob) else len(job.units(dataset))
-        with monitored(work.run, planned):
+        with monitored(work.run, planned), waiting_out_outages():
             _execute(work, allocation)
             report = write_report(work)
-    work.run.set_state(State(status="finished", metrics=report.metrics, verdict=report.verdict))
     result = {
         "run": work.run.id,
         "path": str(work.run.folder),
@@ -48,7 +48,9 @@ def run_job(
         "verdict": report.verdict,
         "metrics": report.metrics,
     }
-    return result | _promoted(work.run, job)
+    with waiting_out_outages():
+        work.run.set_state(State(status="finished", metrics=report.metrics, verdict=report.verdict))
+        return result | _promoted(work.run, job)
 
 
 def _execute(work: Assignment, allocation: Allocation) -> None:

@@ -25,6 +25,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # not an address, so no socket opens
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address 127.0.0.1, on Linux too
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
 }
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 # Pixels are shared through the node's cache, so little passes through the object store.

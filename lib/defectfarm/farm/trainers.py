@@ -2,7 +2,7 @@
 
 import logging
 import os
-import secrets
+import tempfile
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from unittest.mock import patch
@@ -10,47 +10,47 @@ from unittest.mock import patch
 import ray.train
 import torch
 from ray._private import auto_init_hook
-from ray.train.torch import TorchConfig, get_device
+from ray.train.torch import get_device
 
 from defectfarm.errors import UserError
 from defectfarm.experiments.execution import Assignment
 from defectfarm.experiments.job import Unit
 from defectfarm.farm.actors import RETRIES
 from defectfarm.farm.lean_train import TRAIN_SETTINGS, LeanTrainer
+from defectfarm.farm.rendezvous import NodeBoundTorchConfig
 from defectfarm.farm.resources import Allocation
 
 
 def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
-    # Its threads are daemons, so Ctrl-C does not wait for the training.
-    with patch.dict(os.environ, TRAIN_SETTINGS), ThreadPool(len(shares)) as threads:
+    with (
+        patch.dict(os.environ, TRAIN_SETTINGS),
+        # In the workspace, an outage would stop Ray Train.
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        ThreadPool(len(shares)) as threads,  # daemons, so Ctrl-C does not wait for the training
+    ):
         try:
-            list(threads.imap_unordered(lambda share: _fit(work, share, allocation), shares))
+            list(threads.imap_unordered(partial(_fit, work, allocation, scratch), shares))
         except BaseException:
             # A thread that outlives the session would start a stock Ray, which calls out.
             auto_init_hook.enable_auto_connect = False
             raise
-    (work.run.folder / "ray-train").delete()
 
 
-def _fit(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
+def _fit(work: Assignment, allocation: Allocation, scratch: str, units: list[Unit]) -> None:
     """Retries here and not in Ray Train, which would also retry what the user has to put right."""
-    storage, backend = work.run.folder / "ray-train", "nccl" if allocation.gpus else "gloo"
+    backend = "nccl" if allocation.gpus else "gloo"
     for attempts_left in range(RETRIES, -1, -1):
         trainer = LeanTrainer(
             partial(_train_loop, work, units, allocation),
-            backend_config=TorchConfig(backend) if allocation.team > 1 else None,
+            backend_config=NodeBoundTorchConfig(backend) if allocation.team > 1 else None,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=allocation.team,
                 use_gpu=allocation.gpus > 0,
                 resources_per_worker=allocation.resources(),
             ),
-            run_config=ray.train.RunConfig(
-                name=secrets.token_hex(4),
-                storage_path=storage.path,
-                storage_filesystem=storage.filesystem,
-            ),
+            run_config=ray.train.RunConfig(f"{units[0].name}-{attempts_left}", scratch),
         )
         try:
             trainer.fit()

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -100,9 +101,12 @@ def run_on_tune(work: Assignment, allocation: Allocation) -> None:
         reduction_factor=3,
         stop_last_trials=False,
     )
-    storage, searcher = work.run.folder / "ray-tune", _OptunaSearcher(search)
-    # Tune prints tables even when it is asked to be silent.
-    with patch.dict(os.environ, _TUNE_SETTINGS), redirect_stdout(io.StringIO()):
+    searcher = _OptunaSearcher(search)
+    with (
+        patch.dict(os.environ, _TUNE_SETTINGS),
+        redirect_stdout(io.StringIO()),  # Tune prints tables even when it is asked to be silent
+        tempfile.TemporaryDirectory() as scratch,  # in the workspace, an outage would stop Tune
+    ):
         tune.Tuner(
             tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
@@ -114,15 +118,13 @@ def run_on_tune(work: Assignment, allocation: Allocation) -> None:
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                storage_path=storage.path,
-                storage_filesystem=storage.filesystem,
+                storage_path=scratch,
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 verbose=0,
             ),
         ).fit()
     if searcher.fault:
         raise searcher.fault
-    storage.delete()
 
 
 def _trial(config: dict[str, str], work: Assignment, allocation: Allocation) -> None:

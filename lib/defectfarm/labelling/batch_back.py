@@ -17,6 +17,8 @@ def take_back(ledger: Ledger, file: Path, by: str) -> dict[str, Any]:
     if not file.is_file():
         raise UserError(f"{file} is not a file.")
     table = read_manifest(file, {"label": "label"})
+    if table.empty:
+        raise UserError(f"{file} has a header and no rows, so no label was recorded.")
     table["id"] = [PureWindowsPath(name).stem for name in table.image]
     names = without_apostrophes(table.label).map(ledger.present_name)
     table["label"] = names.groupby(names.str.casefold()).transform("first")

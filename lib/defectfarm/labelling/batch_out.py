@@ -13,7 +13,7 @@ from defectfarm.labelling.adviser import Adviser
 from defectfarm.labelling.campaign import Campaign
 from defectfarm.labelling.cards import Cards
 from defectfarm.labelling.ledger import Event
-from defectfarm.workspace.storage import check_is_empty
+from defectfarm.workspace.outputs import check_is_empty
 
 
 def send_out(campaign: Campaign, folder: Path, count: int) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from defectfarm.active.spatial import WaferMap
 from defectfarm.data import images
 from defectfarm.data.frames import unpack
 from defectfarm.data.sources import positions
-from defectfarm.data.splits import wafer_keys
+from defectfarm.data.splits import inspection_keys
 from defectfarm.labelling.campaign import Campaign
 from defectfarm.reports.page import Picture
 
@@ -66,7 +66,7 @@ class Cards:
             return None
         others = wafers.places[wafers.wafers == wafers.wafers[row]]
         return {
-            "wafer": wafer_keys(self._table[row : row + 1]).iloc[0],
+            "wafer": inspection_keys(self._table[row : row + 1]).iloc[0],
             "place": wafers.places[row].tolist(),
             "others": others[:: 1 + len(others) // _MAPPED].round(3).tolist(),
             "limits": self._limits,

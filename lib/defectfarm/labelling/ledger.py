@@ -146,6 +146,12 @@ class Ledger:
             self.renamed[name] = event.to
         self.changes += max(len(rows), 1)
 
+    def unstored(self) -> pd.Series:
+        """The labels that only the campaign holds, by defect id."""
+        table = self.dataset.table
+        labels = pd.Series(self.labels, table.id.to_numpy(), dtype=str)
+        return labels[self.labels != table.label.to_numpy(object)]
+
     def codes(self) -> Labels:
         """Each row's place in `classes`, or -1."""
         return np.asarray(pd.Index(self.classes, dtype=object).get_indexer(self.labels), np.int64)

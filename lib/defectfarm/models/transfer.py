@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from defectfarm.data.datasets import Rows
+from defectfarm.evaluation.metrics import Floats, Labels
 from defectfarm.models.backbones import Pooled, PooledDinoV2, PooledResNet18
 from defectfarm.models.classifier import Classifier, Shape
 from defectfarm.models.devices import Precision
@@ -56,10 +57,25 @@ class Frozen(Classifier):
 
     def learn(self, lesson: Lesson, worker: Worker) -> None:
         self._precision, self._worker = lesson.training.precision, worker
-        features = self._features(lesson.pixels, lesson.rows)
-        weights = lesson.class_weights(self.shape.classes).to(features.device) ** _BALANCE
-        self.head.fit(features, torch.from_numpy(lesson.labels).to(features.device), weights)
+        self._fit_head(self.head, self._features(lesson.pixels, lesson.rows), lesson)
         lesson.on_progress(1, 1)
+
+    def _fit_head(self, head: KernelHead, features: Tensor, lesson: Lesson) -> None:
+        weights = lesson.class_weights(self.shape.classes).to(features.device) ** _BALANCE
+        head.fit(features, torch.from_numpy(lesson.labels).to(features.device), weights)
+
+    def cross_validate(self, lesson: Lesson, folds: Labels) -> Floats:
+        """Each row's logits from a head that learnt the other folds. Its own head is untouched."""
+        self._precision = lesson.training.precision
+        features = self._features(lesson.pixels, lesson.rows)
+        logits = np.empty((len(folds), self.shape.classes), np.float32)
+        for fold in np.unique(folds):
+            head, kept = KernelHead(), folds != fold
+            others = replace(lesson, rows=lesson.rows[kept], labels=lesson.labels[kept])
+            self._fit_head(head, features[torch.from_numpy(kept)], others)
+            held_out = features[torch.from_numpy(~kept)]
+            logits[~kept] = self.of_seen_classes(head(held_out)).cpu().numpy()
+        return logits
 
     def _features(self, pixels: Tensor, rows: Rows) -> Tensor:
         """Always in the precision of training, so that the cached ones serve."""

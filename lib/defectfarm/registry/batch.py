@@ -78,7 +78,7 @@ def answer_rows(predictor: Predictor, rows: pd.DataFrame) -> Answers:
             try:
                 found = predictor.crops(read_frame(path, page).frame, [places[n] for n in usable])
             except UserError as error:
-                found = [error] * len(usable)
+                found = [error.detached()] * len(usable)
             for number, crop in zip(usable, found, strict=True):
                 crops[number] = crop
     asked = zip(

@@ -1,19 +1,22 @@
 """A bundle is one version of a promoted model. It never changes once its record is written."""
 
 import hashlib
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
 
 from defectfarm.data.preprocessing import Preprocessing
-from defectfarm.errors import UserError
+from defectfarm.errors import StorageError, UserError
 from defectfarm.registry import history
-from defectfarm.registry.review import Review
+from defectfarm.registry.review import EVIDENCE, Review
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, checked_name, entries, find_entry, home
 
+TRAINING_NAMES = "training.parquet"
 _INDEX = "model.json"
+_MIGRATED = "bundle-2.json"
 
 
 class ModelCard(Record):
@@ -29,7 +32,7 @@ class ModelCard(Record):
     catch_all: str | None = None
     """The class that stands for every label not among `classes`, such as `defective`."""
     false_alarm_rate: float | None = None
-    """What a recogniser's threshold was set for."""
+    """The most good images that a recogniser flags, with 90% confidence."""
 
     def class_of(self, label: str) -> str:
         return label if label in self.classes else self.catch_all or label
@@ -45,13 +48,14 @@ class Origin(BaseModel):
 
 
 class BundleRecord(ModelCard):
+    format: int = 2
     name: str
     version: str
     origin: Origin
     known_classes: list[str]
     """Those of `classes` that it had labels for."""
     calibrated: bool
-    """False without validation labels of two classes."""
+    """False without held-out labels of two classes."""
     temperature: float
     review: Review
     unfamiliar_beyond: dict[str, float]
@@ -68,6 +72,8 @@ class BundleRecord(ModelCard):
 class Bundle:
     folder: Location
     record: BundleRecord
+    unsaved: dict[str, bytes] = field(default_factory=dict)
+    """The files of a migration, which a read-only workspace cannot keep."""
 
     @staticmethod
     def model_folder(name: str) -> Location:
@@ -90,8 +96,50 @@ class Bundle:
     def open(cls, name: str, version: str | None = None) -> "Bundle":
         versions = _find_model(name) / "versions"
         version = version or cls.standing_versions(name)[-1]
-        folder = find_entry(versions, version, "bundle.json", f"version of {name}")
-        return cls(folder, BundleRecord.load(folder / "bundle.json"))
+        return cls.load(find_entry(versions, version, "bundle.json", f"version of {name}"))
+
+    @classmethod
+    def load(cls, folder: Location) -> "Bundle":
+        bundle = cls(folder, BundleRecord.load(folder / "bundle.json"))
+        if bundle.record.format > 1:
+            return bundle
+        if (folder / _MIGRATED).exists():
+            return cls(folder, BundleRecord.load(folder / _MIGRATED))
+        return bundle._migrated()
+
+    @classmethod
+    def migrate_all(cls) -> None:
+        """A bundle of format 1 needs its data set once more, so this comes before deleting one."""
+        for name in cls.names():
+            for version in cls.stored_versions(name):
+                with suppress(UserError):  # a damaged bundle must not block that
+                    cls.open(name, version)
+
+    def _migrated(self) -> "Bundle":
+        """From format 1. The new files go beside the old ones, which stay as they are."""
+        from defectfarm.registry.migration import evidence_and_training_names  # it needs pandas
+
+        record, origin = self.record.model_copy(deep=True), self.record.origin
+        evidence, names = evidence_and_training_names(
+            self.read("validation.json"),
+            origin.dataset,
+            origin.dataset_version,
+            origin.unit,
+            Location(self.folder.root),
+        )
+        if (precision := record.review.asked_precision) is not None:
+            record.review = Review.fit(evidence, precision, None)
+        files = {EVIDENCE: evidence.model_dump_json().encode()}
+        files |= {TRAINING_NAMES: names} if names else {}
+        record.format = 2
+        del record.checksums["validation.json"]
+        record.checksums |= {name: _checksum(content) for name, content in files.items()}
+        if names:  # otherwise it is tried again, as the data set may come back
+            with suppress(StorageError):
+                for name, content in files.items():
+                    (self.folder / name).write_bytes(content)
+                record.save(self.folder / _MIGRATED)
+        return Bundle(self.folder, record, files)
 
     @classmethod
     def publish(cls, record: BundleRecord, files: dict[str, bytes]) -> "Bundle":
@@ -111,7 +159,7 @@ class Bundle:
         return cls(folder, record)
 
     def read(self, file: str) -> bytes:
-        content = (self.folder / file).read_bytes()
+        content = self.unsaved.get(file) or (self.folder / file).read_bytes()
         if _checksum(content) != self.record.checksums.get(file):
             raise UserError(f"{self.folder / file} is damaged.")
         return content

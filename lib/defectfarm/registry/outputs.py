@@ -1,6 +1,6 @@
 """Where `predict` writes its answers: a table, or copies of the KLARF files that were read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -10,6 +10,7 @@ import pandas as pd
 from defectfarm.data import images
 from defectfarm.data.exports import TABLES, check_is_no_input, drafted, table_writer
 from defectfarm.data.klarf import read_klarf
+from defectfarm.data.klarf.records import CLASS
 from defectfarm.data.klarf.writing import class_codes
 from defectfarm.data.sources import METADATA, Source
 from defectfarm.errors import UserError
@@ -30,8 +31,14 @@ _PEAK = {"defect_x": "Int64", "defect_y": "Int64"}
 
 
 def output(
-    out: Path | None, source: Source, model: BundleRecord, codes: Mapping[str, int]
+    out: Path | None,
+    source: Source,
+    model: BundleRecord,
+    codes: Mapping[str, int],
+    overwrite: bool,
+    counts: Counter[str],
 ) -> AbstractContextManager[Write]:
+    """`counts` receives what was done to the classes of KLARF files."""
     if out is None:
         return nullcontext(lambda rows, answers: None)
     if out.suffix.lower() in TABLES:
@@ -45,7 +52,7 @@ def output(
         raise UserError(
             f"{out} must end in .csv or .parquet. Only KLARF sources can be written as KLARF."
         )
-    return _klarf_copies(out, source, model, codes)
+    return _klarf_copies(out, source, model, codes, overwrite, counts)
 
 
 @contextmanager
@@ -71,7 +78,12 @@ def _table(out: Path, source: Source, model: BundleRecord) -> Iterator[Write]:
 
 @contextmanager
 def _klarf_copies(
-    out: Path, source: Source, model: BundleRecord, given: Mapping[str, int]
+    out: Path,
+    source: Source,
+    model: BundleRecord,
+    given: Mapping[str, int],
+    overwrite: bool,
+    counts: Counter[str],
 ) -> Iterator[Write]:
     """With several files, `out` is a folder."""
     into_folder = len(source.klarfs) > 1 or out.is_dir()
@@ -81,19 +93,30 @@ def _klarf_copies(
     inputs, codes = source.files(), {}
     for path, target in targets.items():  # before any time is spent
         check_is_no_input(target, inputs)
-        codes[path] = class_codes(read_klarf(path), model.known_classes, model.class_codes, given)
+        codes[str(path)] = class_codes(
+            read_klarf(path), model.known_classes, model.class_codes, given
+        )
     written = {path: path.stat().st_mtime_ns for path in targets}
-    labels: defaultdict[str, dict[int, str]] = defaultdict(dict)
+    classes: defaultdict[str, dict[int, int]] = defaultdict(dict)
+    counts.update(filled=0, disagreements=0, overwritten=0)
 
     def write(rows: pd.DataFrame, answers: Answers) -> None:
-        for path, row, answer in zip(rows.klarf, rows.klarf_row, answers, strict=True):
-            if not answer["review"]:
-                labels[path][int(row)] = answer["label"]
+        numbers = pd.to_numeric(rows.reindex(columns=[METADATA + CLASS]).iloc[:, 0], "coerce")
+        found = zip(rows.klarf, rows.klarf_row, rows.label, numbers, answers, strict=True)
+        for path, row, label, number, answer in found:
+            if answer["label"] is None:
+                continue
+            code = codes[path][answer["label"]]
+            if label and (code == number or model.class_of(label) == answer["label"]):
+                continue
+            counts["disagreements"] += bool(label)
+            if not answer["review"] and (overwrite or not label):
+                classes[path][int(row)] = code
+                counts["overwritten" if label else "filled"] += 1
 
     yield write
     for path, target in targets.items():
         if path.stat().st_mtime_ns != written[path]:
             raise UserError(f"{path} changed while it was being classified.")
-        classes = {row: codes[path][label] for row, label in labels[str(path)].items()}
         with drafted(target) as draft:
-            draft.write_bytes(read_klarf(path).with_classes(classes))
+            draft.write_bytes(read_klarf(path).with_classes(classes[str(path)]))

@@ -9,7 +9,8 @@ import pandas as pd
 from defectfarm.data import images
 from defectfarm.data.scanning import content_hash
 from defectfarm.errors import StorageError, UserError
-from defectfarm.workspace.storage import Location, check_is_empty, checked_name, home, unique_stamp
+from defectfarm.workspace.outputs import check_is_empty
+from defectfarm.workspace.storage import Location, checked_name, home, unique_stamp
 
 COLUMNS = ["time", "version", "sent_as", "pixel_x", "pixel_y", "predicted", "confidence", "review"]
 

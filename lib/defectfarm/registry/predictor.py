@@ -109,7 +109,7 @@ class Predictor:
             preprocessing = self.record.preprocessing
             return Crop(preprocessing.apply(frame, place), preprocessing.window(frame, place))
         except UserError as error:
-            return error
+            return error.detached()
 
     def answers(self, crops: Sequence[Crop | UserError]) -> Answers:
         """What could not be cropped fails alone, with no label and marked for review."""

@@ -1,24 +1,25 @@
 """Makes one of a run's models the current version under a name."""
 
+from contextlib import suppress
 from itertools import compress
 
 import numpy as np
-import pandas as pd
 import safetensors.numpy
 import torch
 
 from defectfarm.data.datasets import Dataset, shuffled
+from defectfarm.data.overlap import training_names
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.errors import NotFoundError, UserError, suggestion
-from defectfarm.evaluation.calibration import fit_temperature, softmax
+from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.novelty import Familiarity, unfamiliar, views
-from defectfarm.registry.bundles import Bundle, BundleRecord, Origin
+from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.gate import check_is_no_worse
+from defectfarm.registry.held_out import HeldOut, calibrate, out_of_fold
 from defectfarm.registry.predictor import FAMILIAR, ONNX, OnnxModel
-from defectfarm.registry.review import DEFAULT_PRECISION, Review, ValidationAnswers
+from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE, Review
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
-from defectfarm.registry.versions import VALIDATION
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
@@ -31,7 +32,7 @@ def promote(
     run: Run,
     name: str,
     unit: str | None = None,
-    precision: float = DEFAULT_PRECISION,
+    precision: float | None = None,
     force: bool = False,
 ) -> Bundle:
     checked_name(name, "model")
@@ -40,6 +41,9 @@ def promote(
     record = run.record()
     dataset = Dataset.open(record.dataset, record.dataset_version)
     model = TrainedModel.load(run.unit_folder(unit))
+    known_classes = list(compress(model.card.classes, model.classifier.seen))
+    if len(known_classes) < 2:
+        raise UserError(f"{unit} of {run.id} learnt only one class, so it was not promoted.")
     pixels = dataset.pixels(model.card.preprocessing)
     runtime = OnnxModel(onnx := to_onnx(model.classifier))
     sample = shuffled(dataset.rows("train"), 0)
@@ -51,21 +55,16 @@ def promote(
     references, blocks = views(pixels[sample], embedding), dataset.table.block.to_numpy()[sample]
     familiarity = {view: Familiarity.fit(found, blocks) for view, found in references.items()}
 
-    # Cross-validation trains on the validation split too.
-    validation = dataset.labelled("validation")[: 0 if record.job.get("folds") else None]
-    names = [model.card.class_of(label) for label in dataset.table.label.iloc[validation]]
-    truth = pd.Index(model.card.classes).get_indexer(names)
-    guesses: list[str] = []
-    calibrated = len(set(truth) - {-1}) > 1  # good images alone say nothing of misses
-    temperature, answers = 1.0, ValidationAnswers(confidence=[], right=[], unfamiliar=[])
-    if calibrated:
-        outputs = runtime.run(pixels[validation])
-        logits = outputs["logits"]
-        guesses = [model.card.classes[best] for best in logits.argmax(1)]
-        temperature = fit_temperature(logits[truth >= 0], truth[truth >= 0])
-        answers.confidence = softmax(logits, temperature).max(1).tolist()
-        answers.right = (logits.argmax(1) == truth).tolist()
-        answers.unfamiliar = unfamiliar(familiarity, pixels[validation], outputs.get("embedding"))
+    cross_validated = bool(record.job.get("folds"))  # which trains on the validation split too
+    validation, guesses = None, {}
+    if not cross_validated and len(rows := dataset.labelled("validation")):
+        outputs = runtime.run(pixels[rows])
+        unusual = unfamiliar(familiarity, pixels[rows], outputs.get("embedding"))
+        validation = HeldOut(rows, outputs["logits"], unusual)
+        best = zip(rows.tolist(), validation.logits.argmax(1), strict=True)
+        guesses = {row: model.card.classes[code] for row, code in best}
+    folded = out_of_fold(model, dataset, record)
+    temperature, evidence = calibrate(model.card, dataset, validation, folded)
 
     origin = Origin(
         run=run.id,
@@ -79,10 +78,10 @@ def promote(
         name=name,
         version=unique_stamp(),
         origin=origin,
-        known_classes=list(compress(model.card.classes, model.classifier.seen)),
-        calibrated=calibrated,
+        known_classes=known_classes,
+        calibrated=bool(evidence.right),
         temperature=temperature,
-        review=Review.fit(answers, precision, None),
+        review=Review.fit(evidence, *_review_settings(name, precision)),
         unfamiliar_beyond={view: known.limit for view, known in familiarity.items()},
         onnx_difference=difference,
     )
@@ -95,9 +94,20 @@ def promote(
         FAMILIAR: safetensors.numpy.save(
             {k: np.ascontiguousarray(v) for k, v in references.items()}
         ),
-        VALIDATION: answers.model_dump_json().encode(),
+        EVIDENCE: evidence.model_dump_json().encode(),
+        TRAINING_NAMES: training_names(dataset, cross_validated),
     }
     return Bundle.publish(candidate, files)
+
+
+def _review_settings(name: str, precision: float | None) -> tuple[float | None, float | None]:
+    """A precision or a threshold. What the user chose for the current version carries over."""
+    if precision is not None:
+        return precision, None
+    with suppress(NotFoundError):
+        review = Bundle.open(name).record.review
+        return review.asked_precision, review.below if review.asked_precision is None else None
+    return DEFAULT_PRECISION, None
 
 
 def _choose_unit(run: Run, wanted: str | None) -> str:

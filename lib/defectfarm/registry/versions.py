@@ -4,11 +4,9 @@ from defectfarm.errors import UserError
 from defectfarm.registry import history
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor
-from defectfarm.registry.review import Review, ValidationAnswers
+from defectfarm.registry.review import EVIDENCE, Evidence, Review
 from defectfarm.workspace.records import now
 from defectfarm.workspace.storage import unique_stamp
-
-VALIDATION = "validation.json"
 
 
 def rollback(name: str) -> Bundle:
@@ -26,7 +24,7 @@ def set_review(name: str, precision: float | None, below: float | None) -> Bundl
     current = Bundle.open(name)
     if precision is not None and not current.record.calibrated:
         raise UserError(f"{name} is uncalibrated: it had no validation labels. Use --below.")
-    review = Review.fit(ValidationAnswers.load(current.folder / VALIDATION), precision, below)
+    review = Review.fit(Evidence.model_validate_json(current.read(EVIDENCE)), precision, below)
     changes = {"review": review, "version": unique_stamp(), "created": now()}
     files = {file: current.read(file) for file in current.record.checksums}
     return Bundle.publish(current.record.model_copy(update=changes), files)

@@ -1,5 +1,7 @@
 """A source's wafer maps, with the clusters that DBSCAN finds."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -13,6 +15,15 @@ _WAFERS_DRAWN = 60
 _CHANCE_NEIGHBOURS = 0.5
 
 
+def _inspections(placed: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each KLARF file has its own. A name says no more than it takes to tell them apart."""
+    for wafer, defects in placed.groupby(wafer_keys(placed)):
+        found = defects.groupby(["inspection", "klarf"])
+        details = (found.ngroups > 1) + (found.ngroups > defects.inspection.nunique())
+        for key, rows in found:
+            yield ", ".join(filter(None, [wafer, *key[:details]])), rows
+
+
 def clusters_report(table: pd.DataFrame, eps: float | None) -> Report:
     """Without `eps`, each wafer gets the radius that holds half a defect by chance."""
     placed = table[(table.wafer != "") & table.x.notna()]
@@ -20,12 +31,15 @@ def clusters_report(table: pd.DataFrame, eps: float | None) -> Report:
         raise UserError("There are no wafer maps: no defect has both a wafer and a position.")
     if eps is not None and not eps > 0:
         raise UserError("The radius of a cluster must be above 0.")
-    wafers = sorted(placed.groupby(wafer_keys(placed)), key=lambda wafer: -len(wafer[1]))
-    area = float(np.ptp(placed.x) * np.ptp(placed.y)) * np.pi / 4 or 1
+    inspections = sorted(_inspections(placed), key=lambda found: -len(found[1]))
+    extents = placed.groupby("file")[["x", "y"]].agg(["min", "max"])
     low, high = np.quantile(placed[["x", "y"]], [0, 1])
     limits = np.array([low, high]) + np.array([-1, 1]) * (0.03 * (high - low) or 1)
     lines, drawn = [], []
-    for name, rows in wafers[:_WAFERS_DRAWN]:
+    for name, rows in inspections[:_WAFERS_DRAWN]:
+        # From its own files alone, so that naming others changes nothing.
+        own = extents.loc[rows.file.unique()]
+        area = float(np.ptp(own.x.to_numpy()) * np.ptp(own.y.to_numpy())) * np.pi / 4 or 1
         radius = eps or np.sqrt(_CHANCE_NEIGHBOURS * area / np.pi / len(rows))
         clusters = WaferMap.of(rows).clusters(np.arange(len(rows)), Filter(eps=radius))
         share = (clusters >= 0).mean()
@@ -51,7 +65,9 @@ def clusters_report(table: pd.DataFrame, eps: float | None) -> Report:
                 lw=0,
                 rasterized=True,
             )
-            axes.set(title=name, aspect="equal", xlim=limits, ylim=limits)
-    verdict = f"{len(placed):,} defects on {len(wafers):,} wafers."
-    verdict += f" The {_WAFERS_DRAWN} with the most are drawn." * (len(wafers) > _WAFERS_DRAWN)
+            axes.set(title=name.replace(", ", "\n"), aspect="equal", xlim=limits, ylim=limits)
+    wafers = wafer_keys(placed).nunique()
+    verdict = f"{len(placed):,} defects on {wafers:,} wafers"
+    verdict += f", in {len(inspections):,} inspections." if len(inspections) > wafers else "."
+    verdict += f" The {_WAFERS_DRAWN} with the most are drawn." * (len(inspections) > _WAFERS_DRAWN)
     return Report("Wafer maps", [verdict], [Section("Clusters", [*blocks, figure.picture])])

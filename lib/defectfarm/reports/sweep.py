@@ -30,6 +30,7 @@ class Sweep:
     """The run's status, unless this is its whole result."""
     planned: int | None
     refit: Run | None
+    baseline: list[str]
 
     @property
     def goal(self) -> str:
@@ -61,6 +62,7 @@ class Sweep:
             f"The best is trial {best['number']} ({self._values(best)}), with {self.goal} "
             f"{_text(best[self.goal])} on validation data.",
             *self._against_fixed_trials(best["number"]),
+            *self.baseline,
         ]
         if (curve := self._curve()) is not None:
             sign = 1 if self.goals[self.goal] == "max" else -1
@@ -70,6 +72,7 @@ class Sweep:
             state = self.refit.state()
             metrics |= {"refit_run": self.refit.id, "refit": state.metrics}
             verdict.append(f"Refitted as {self.refit.id}: {state.verdict[0]}")
+            verdict += state.verdict[1:]
         return Report(
             self.title, verdict, [*self._sections(metrics.get("elbow")), *self._failures()], metrics
         )

@@ -1,7 +1,9 @@
 """The figures of a sweep."""
 
+import numpy as np
 import pandas as pd
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from defectfarm.evaluation.intervals import Interval
 from defectfarm.reports.page import Picture
@@ -36,27 +38,50 @@ def by_parameter(
         caption += " Bars are 95% intervals over seeds or folds, and the dashed line is the elbow."
     with panels(caption, len(keys), height=2.8) as figure:
         for axes, key in zip(figure.axes, keys, strict=True):
-            places = pd.to_numeric(complete[key], errors="coerce")
-            if places.dtype == bool or places.nunique() < min(2, complete[key].nunique()):
-                places = complete[key].astype(str)
-            rows = complete.assign(place=places).dropna(subset="place").sort_values("place")
+            rows = complete.assign(place=_places(axes, complete[key], key in logarithmic))
             if elbow is None:
                 axes.plot(rows.place, rows[goal], "o", markersize=4, alpha=0.7)
             else:
                 found = (intervals.get(number, Interval(0)) for number in rows.number)
                 halves = [0 if one.high is None else one.high - one.mean for one in found]
-                axes.errorbar(rows.place, rows[goal], halves, marker="o", markersize=4, capsize=2)
+                axes.errorbar(rows.place, rows[goal], halves, fmt="o", markersize=4, capsize=2)
+                curve = rows[_numbers(rows[key]).notna()].groupby("place")[goal].mean()
+                axes.plot(curve.index, curve, color="C0")
                 axes.axvline(elbow, color="C1", linestyle="--")
             axes.set(xlabel=key, ylabel=goal)
-            if key in logarithmic and rows.place.dtype.kind == "f" and rows.place.min() > 0:
-                axes.set_xscale("log")
-                axes.xaxis.set_major_formatter("{x:g}")
-                axes.xaxis.set_minor_formatter("")
     return figure.picture
 
 
+def _numbers(values: pd.Series) -> pd.Series:
+    return values.map(lambda value: value if type(value) in (int, float) else np.nan).astype(float)
+
+
+def _places(axes: Axes, values: pd.Series, is_logarithmic: bool) -> pd.Series:
+    """Lays out the x axis: numbers at their values, and then a place for each word."""
+    numbers = _numbers(values)
+    words = values[numbers.isna()].map(lambda value: "unset" if pd.isna(value) else str(value))
+    low, high = (numbers.min(), numbers.max()) if numbers.notna().any() else (0, 0)
+    steps = np.arange(1, words.nunique() + 1)
+    if is_logarithmic and 0 < low < high:
+        axes.set_xscale("log")
+        axes.minorticks_off()
+        locator = LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=6)
+        ticks, beyond = locator.tick_values(low, high), high * (high / low) ** (steps / 4)
+    else:
+        ticks = MaxNLocator(4, integer=bool((numbers.dropna() % 1 == 0).all())).tick_values(
+            low, high
+        )
+        beyond = high + ((high - low) / 4 or 1) * steps
+    inside = [tick for tick in ticks if low <= tick <= high]
+    ends = sorted({low, high}) if numbers.notna().any() else []
+    shown = inside if len(inside) > 1 else ends
+    places = dict(zip(sorted(words.unique()), beyond, strict=True))
+    axes.set_xticks([*shown, *places.values()], [*(f"{tick:.4g}" for tick in shown), *places])
+    return numbers.fillna(words.map(places).astype(float))
+
+
 def importance(shares: dict[str, float], goal: str) -> Picture:
-    caption = f"How much each parameter tells the best trials' {goal} from the rest, by Optuna."
+    caption = f"Each parameter's share of the differences in {goal}, by a random forest."
     with drawing(caption, height=0.6 + 0.3 * len(shares)) as figure:
         figure.axes[0].barh(list(shares)[::-1], list(shares.values())[::-1])
     return figure.picture

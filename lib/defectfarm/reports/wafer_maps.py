@@ -3,7 +3,7 @@
 import pandas as pd
 
 from defectfarm.data.datasets import Dataset
-from defectfarm.data.splits import wafer_keys
+from defectfarm.data.splits import inspection_keys
 from defectfarm.reports.page import Picture, Section, Table
 from defectfarm.reports.plots import drawing
 
@@ -43,7 +43,7 @@ def queries_section(dataset: Dataset, queries: pd.DataFrame) -> Section:
         "labelled to make up for a short batch.",
         Table(["Arm", *map(str.capitalize, _MARKS)], counts, "Queries a seed"),
     ]
-    table = dataset.table.assign(wafer=wafer_keys(dataset.table))
+    table = dataset.table.assign(wafer=inspection_keys(dataset.table))
     placed = table[(table.wafer != "") & table.x.notna()]
     first_seed = asked[asked.seed == asked.seed.min()].join(placed, on="row", how="inner")
     wafers = first_seed.wafer.value_counts().index[:_WAFERS_SHOWN].tolist()

@@ -3,7 +3,6 @@
 from typing import Any
 
 import ray
-from fastapi import FastAPI
 from ray import serve
 from ray.serve.config import BackpressureConfig
 from ray.serve.schema import LoggingConfig
@@ -11,11 +10,14 @@ from ray.serve.schema import LoggingConfig
 from defectfarm.registry.predictor import can_use_a_gpu
 from defectfarm.serving import direct
 from defectfarm.serving.access import digest
-from defectfarm.serving.settings import ONGOING, QUEUED, RETRY_SECONDS, Serving
+from defectfarm.serving.admission import Admission
+from defectfarm.serving.settings import RETRY_SECONDS, Serving
 from defectfarm.workspace.storage import home
 
 QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)
 _MOST_REPLICAS = 16
+# Far above a replica's own limit, since the proxy would refuse health checks too.
+_PROXY_LIMIT = 1000
 # Handlers hold the loop for milliseconds at most, so Serve needs no second thread or loop.
 FAST_PATH = {
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
@@ -33,10 +35,10 @@ def replicas(settings: Serving, key: str | None, lender: str | None = None) -> s
     """With `lender`, the replicas borrow a socket there. Without, they stand behind the proxy."""
     key_digest, log_bytes = digest(key) if key else None, int(settings.log_mb * 1e6)
 
-    def app() -> FastAPI:
+    def app() -> Admission:
         from defectfarm.serving.app import build_app  # only replicas need its imports
 
-        return build_app(key_digest, log_bytes)
+        return Admission(build_app(key_digest, log_bytes))
 
     cluster = ray.cluster_resources()
     most = int(min(max(cluster.get("CPU", 1), 1), _MOST_REPLICAS))
@@ -53,8 +55,8 @@ def replicas(settings: Serving, key: str | None, lender: str | None = None) -> s
         name="Endpoint",
         autoscaling_config=scaling,
         health_check_period_s=2,
-        max_ongoing_requests=ONGOING,
-        max_queued_requests=QUEUED,
+        max_ongoing_requests=_PROXY_LIMIT,
+        max_queued_requests=_PROXY_LIMIT,
         backpressure_config=BackpressureConfig(status_code=503, retry_after_s=RETRY_SECONDS),
         logging_config=QUIET,
         ray_actor_options={

@@ -6,12 +6,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
-from defectfarm.errors import UserError
+from defectfarm.errors import LimitError, UserError
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
 from defectfarm.serving.library import Library
 from defectfarm.serving.log_buffer import LogBuffer
@@ -58,6 +59,20 @@ def _is_one_small_image(uploads: list[Upload]) -> bool:
     return not isinstance(content, bytes) or images.pixel_count(content) <= _SMALL_PIXELS
 
 
+def _cropped(predictor: Predictor, upload: Upload, room: int) -> tuple[list[Crop | UserError], int]:
+    """Also gives the pixels that it cost. A damaged file costs as many as a whole one."""
+    content = upload.content
+    try:
+        frame = images.decode(content, max(room, 0)) if isinstance(content, bytes) else content
+    except UserError as error:
+        pixels = 0
+        if isinstance(content, bytes) and not isinstance(error, LimitError):
+            with suppress(UserError):
+                pixels = images.pixel_count(content)
+        return [error.detached()] * len(upload.places), pixels
+    return predictor.crops(frame, upload.places), frame.shape[0] * frame.shape[1]
+
+
 class Service:
     def __init__(self, log_bytes: int) -> None:
         self.library, self.metrics, self._log = Library(), Metrics(), LogBuffer(log_bytes)
@@ -89,15 +104,11 @@ class Service:
         uploads, room = read(), MAX_PIXELS
         crops: list[Crop | UserError] = []
         for upload in uploads:
-            try:
-                frame = upload.content
-                frame = images.decode(frame, room) if isinstance(frame, bytes) else frame
-                room -= frame.shape[0] * frame.shape[1]
-                crops += predictor.crops(frame, upload.places)
-            except UserError as error:
-                crops += [error] * len(upload.places)
+            found, pixels = _cropped(predictor, upload, room)
+            crops += found
+            room -= pixels
         if len(crops) == 1 and isinstance(crops[0], UserError):
-            raise crops[0]
+            raise crops[0].detached()
         asked = [(upload, place) for upload in uploads for place in upload.places]
         answers = [
             named(upload.name, place, answer)

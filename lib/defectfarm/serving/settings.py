@@ -14,9 +14,10 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_IMAGES = 256
 MAX_PIXELS = 2**28
 """Of all of a request's frames together."""
-ONGOING = 32
-"""Requests in one replica."""
-QUEUED = 32
+MAX_REQUESTS = 64
+"""In one replica at once."""
+UPLOAD_SECONDS = 2
+"""A body that takes longer to arrive loses its place when the replica is full."""
 RETRY_SECONDS = 1
 REQUEST_SECONDS = 120
 

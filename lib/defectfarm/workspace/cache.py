@@ -5,15 +5,15 @@ import os
 import random
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import islice
 from operator import length_hint
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 from numpy.typing import DTypeLike, NDArray
 from platformdirs import user_cache_path
 
@@ -29,7 +29,7 @@ def cached_array(
 ) -> NDArray[Any]:
     """The array named by `key`. The first process to ask fills it while the others wait."""
     path = _file(key, ".npy")
-    with node_lock(key):
+    with node_lock(key), _naming_failure():
         if not path.exists():
             _evict_oldest(path.parent)
             _write(path, shape, dtype, fill)
@@ -48,8 +48,8 @@ def cached_items(
 ) -> None:
     """Fills `into` with a row for each name. `compute` takes places, and the share that is done."""
     path = _file(key, ".db")
-    _evict_oldest(path.parent)
-    try:
+    with _naming_failure():
+        _evict_oldest(path.parent)
         with closing(sqlite3.connect(path, timeout=600)) as store:
             store.execute("PRAGMA synchronous = OFF")
             store.execute("CREATE TABLE IF NOT EXISTS items (name BLOB PRIMARY KEY, content BLOB)")
@@ -72,21 +72,37 @@ def cached_items(
                 with store:
                     rows = [(names[place], into[place].tobytes()) for place in places]
                     store.executemany("INSERT OR IGNORE INTO items VALUES (?, ?)", rows)
-    except sqlite3.Error as error:
-        raise StorageError(
-            f"Cannot use the cache {path}: {error}. It is safe to delete."
-        ) from error
 
 
-def node_lock(key: str) -> BaseFileLock:
+@contextmanager
+def node_lock(key: str) -> Iterator[None]:
     """Among the processes of one machine. The workspace itself has no locks."""
-    return FileLock(_file(key, ".lock"))
+    lock = FileLock(_file(key, ".lock"))
+    with _naming_failure():
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("DEFECTFARM_CACHE") or user_cache_path("defectfarm")).expanduser()
 
 
 def _file(key: str, suffix: str) -> Path:
-    folder = Path(os.environ.get("DEFECTFARM_CACHE") or user_cache_path("defectfarm")).expanduser()
-    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-    return folder / (hashlib.sha256(f"{__version__} {key}".encode()).hexdigest()[:24] + suffix)
+    with _naming_failure():
+        _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+    return _folder() / (hashlib.sha256(f"{__version__} {key}".encode()).hexdigest()[:24] + suffix)
+
+
+@contextmanager
+def _naming_failure() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise StorageError(
+            f"Cannot use the cache in {_folder()}: {getattr(error, 'strerror', None) or error}. "
+            "It is safe to delete, and DEFECTFARM_CACHE can name a folder with more room."
+        ) from error
 
 
 def _write(
@@ -106,14 +122,8 @@ def _write(
 def _reserve(path: Path) -> None:
     """Writing through a map onto a full disk kills the process, so claim the space first."""
     if hasattr(os, "posix_fallocate"):
-        try:
-            with path.open("r+b") as file:
-                os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
-        except OSError as error:
-            raise StorageError(
-                f"Cannot fill the cache in {path.parent}: {error.strerror}. "
-                "Set DEFECTFARM_CACHE to a folder with more room."
-            ) from error
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
 
 
 def _evict_oldest(folder: Path) -> None:

@@ -3,17 +3,20 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyarrow import BufferReader, fs
 
 from defectfarm.errors import NotFoundError, StorageError, UserError, suggestion
+from defectfarm.workspace.outages import retried
+from defectfarm.workspace.outputs import would_vanish
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +29,7 @@ def _open_root(root: str) -> tuple[fs.FileSystem, str]:
     if "://" not in root:
         return fs.LocalFileSystem(), root
     try:
-        filesystem, path = fs.FileSystem.from_uri(root)
+        filesystem, path = retried(partial(fs.FileSystem.from_uri, root))
     except (OSError, ValueError) as error:
         raise StorageError(f"Cannot open the workspace {root}: {error}") from error
     return filesystem, path
@@ -68,40 +71,28 @@ class Location:
         return bool(self._type() == fs.FileType.Directory)
 
     def _type(self) -> fs.FileType:
-        with self._naming_failure("read"):
-            return self.filesystem.get_file_info(self.path).type
+        return self._do("read", lambda: self.filesystem.get_file_info(self.path)).type
 
     def children(self) -> list["Location"]:
         """What the folder holds, in order of name, without files that are still being written."""
-        with self._naming_failure("read"):
-            found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        found = self._do("read", lambda: self.filesystem.get_file_info(selector))
         names = sorted(info.base_name for info in found)
         return [self / name for name in names if not name.startswith(".")]
 
     def read_bytes(self) -> bytes:
-        with (
-            self._naming_failure("read"),
-            self.filesystem.open_input_stream(self.path, compression=None) as stream,
-        ):
-            return bytes(stream.read())
+        def read() -> bytes:
+            with self.filesystem.open_input_stream(self.path, compression=None) as stream:
+                return bytes(stream.read())
+
+        return self._do("read", read)
 
     def write_bytes(self, content: bytes, durably: bool = False) -> None:
         """Readers see the whole file or none of it. Written `durably`, it outlasts a power cut."""
-        with self._naming_failure("write"):
-            if not isinstance(self.filesystem, fs.LocalFileSystem):
-                with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                    stream.write(content)
-                return
-            path = Path(self.path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-            try:
-                draft.write_bytes(content)
-                _flush(draft, durably)
-                draft.replace(path)
-                _flush(path.parent, durably)
-            finally:
-                draft.unlink(missing_ok=True)
+        if isinstance(self.filesystem, fs.LocalFileSystem):
+            self._do("write", lambda: _replace(Path(self.path), content, durably))
+        else:
+            self._do("write", lambda: _upload(self.filesystem, self.path, content))
 
     def read_table(self) -> "pd.DataFrame":
         import pandas as pd  # slow to import, and listing runs does not need it
@@ -112,11 +103,14 @@ class Location:
         self.write_bytes(table.to_parquet(index=False))
 
     def delete(self) -> None:
-        with self._naming_failure("write"), suppress(FileNotFoundError):
-            if self.is_folder():
-                self.filesystem.delete_dir(self.path)
-            elif self.exists():
-                self.filesystem.delete_file(self.path)
+        def delete() -> None:
+            with suppress(FileNotFoundError):
+                if self.is_folder():
+                    self.filesystem.delete_dir(self.path)
+                elif self.exists():
+                    self.filesystem.delete_file(self.path)
+
+        self._do("write", delete)
 
     def delete_if_empty(self) -> None:
         """Only folders, so a file that another process writes meanwhile is safe. S3 has none."""
@@ -125,12 +119,34 @@ class Location:
                 with suppress(OSError):
                     Path(folder).rmdir()
 
-    @contextmanager
-    def _naming_failure(self, verb: str) -> Iterator[None]:
+    def _do[Result](self, verb: str, operation: Callable[[], Result]) -> Result:
         try:
-            yield
+            return retried(operation)
         except OSError as error:
             raise StorageError(f"Cannot {verb} {self}: {error.strerror or error}.") from error
+
+
+def _replace(path: Path, content: bytes, durably: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.write_bytes(content)
+        _flush(draft, durably)
+        draft.replace(path)
+        _flush(path.parent, durably)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _upload(filesystem: fs.FileSystem, path: str, content: bytes) -> None:
+    """Closing a stream publishes what it has so far, so it is kept where no signal can reach it."""
+
+    def upload() -> None:
+        with filesystem.open_output_stream(path, compression=None) as stream:
+            stream.write(content)
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(upload).result()
 
 
 def _flush(path: Path, is_wanted: bool) -> None:
@@ -148,10 +164,10 @@ def home() -> Location:
     if "://" in root:
         return Location(root.rstrip("/"))
     path = Path(root).expanduser()
-    if not path.is_absolute() and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+    if would_vanish(path):
         raise UserError(
-            f"DEFECTFARM_HOME is the relative path {root!r}, which would vanish with this job's "
-            "upload. Use an absolute path or an s3:// address."
+            f"DEFECTFARM_HOME is {root!r}, which would vanish with this job's upload. "
+            "Use an absolute path outside it, or an s3:// address."
         )
     return Location(str(path.resolve()))
 
@@ -182,9 +198,3 @@ def find_entry(folder: Location, name: str, index: str, what: str) -> Location:
 def unique_stamp(ago: timedelta = timedelta()) -> str:
     """A name that sorts by time and that two writers never share, since storage has no locks."""
     return f"{datetime.now(UTC) - ago:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-
-
-def check_is_empty(folder: Path) -> None:
-    """Of a folder outside the workspace that is about to be filled."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder.")

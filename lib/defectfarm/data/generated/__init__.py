@@ -15,7 +15,7 @@ from defectfarm.data.generated.wafers import wafers
 from defectfarm.data.importing import store
 from defectfarm.data.sources import read_sources
 from defectfarm.errors import UserError, suggestion
-from defectfarm.workspace.storage import check_is_empty
+from defectfarm.workspace.outputs import check_is_empty
 
 Samples = Iterable[tuple[images.Frame, dict[str, Any]]]
 """Images, each with its row of the manifest."""

@@ -7,7 +7,8 @@ from defectfarm.data.klarf.tokens import Tokens
 
 _MICROMETRES = 1e3
 _VERSIONS = ("1 1", "1 2")
-_OF_A_WAFER = {"lotid", "waferid", "slot", "diepitch", "dieorigin", "samplecenterlocation"}
+_OF_AN_INSPECTION = {"lotid", "waferid", "slot", "stepid", "resulttimestamp"}
+_OF_A_WAFER = _OF_AN_INSPECTION | {"diepitch", "dieorigin", "samplecenterlocation"}
 
 
 def read_flat(tokens: Tokens) -> Klarf:
@@ -24,7 +25,7 @@ def read_flat(tokens: Tokens) -> Klarf:
             raise tokens.unexpected(first, "a record's name")
         if keyword in _OF_A_WAFER:
             header[keyword] = values
-            is_new |= keyword in ("lotid", "waferid", "slot")
+            is_new |= keyword in _OF_AN_INSPECTION
         elif keyword == "tifffilename":
             file = tokens.text(values.start, end) if values else ""
         elif keyword == "classlookup":

@@ -79,6 +79,11 @@ class Klarf:
             return lot, name or f"slot {slot}"
         return lot, f"line {self.tokens.lines(np.array([wafer.first_token]))[0]}"
 
+    def inspection(self, wafer: Wafer) -> str:
+        """Its step and its time, which tell two inspections of one wafer apart."""
+        values = (*wafer.header.get("stepid", ()), *wafer.header.get("resulttimestamp", ()))
+        return " ".join(self.tokens.raw(n).decode(errors="replace").strip('"') for n in values)
+
     def _text(self, wafer: Wafer, key: str) -> str:
         values = wafer.header.get(key)
         return self.tokens.text(values.start, values.stop) if values else ""
@@ -115,7 +120,7 @@ class Klarf:
         return found
 
     def defects(self) -> pd.DataFrame:
-        """`lot`, `wafer`, `x` and `y` in mm from its centre, `label`, `line`, and every column."""
+        """Every column, and `lot`, `wafer`, `inspection`, `x` and `y` in mm, `label`, `line`."""
         owner = np.repeat(np.arange(len(self.wafers)), [wafer.defects for wafer in self.wafers])
         names = np.array([self.names(wafer) for wafer in self.wafers], str).reshape(-1, 2)
         pitch, centre = (
@@ -152,6 +157,7 @@ class Klarf:
         ours = {
             "lot": pa.array(names[:, 0].tolist(), pa.string()).take(owner),
             "wafer": pa.array(names[:, 1].tolist(), pa.string()).take(owner),
+            "inspection": pa.array([*map(self.inspection, self.wafers)], pa.string()).take(owner),
             "x": places[:, 0] / self.per_millimetre,
             "y": places[:, 1] / self.per_millimetre,
             "label": pa.array(labels, pa.string()).take(which),

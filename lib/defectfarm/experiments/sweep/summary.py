@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
@@ -12,14 +13,13 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from defectfarm.data.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.sweep import records
+from defectfarm.experiments.sweep.importance import importance
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.experiments.sweep.records import Result
 from defectfarm.experiments.sweep.search import study_of
 from defectfarm.reports.page import Report
 from defectfarm.reports.sweep import Sweep
 from defectfarm.workspace.runs import Run
-
-_TRIALS_FOR_IMPORTANCE = 6
 
 
 def ranked(job: SweepJob, results: list[Result]) -> list[Result]:
@@ -60,8 +60,7 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
     trials = pd.DataFrame(rows, columns=None if rows else ["number", "state", "rank"])
     with _stored_study(job, run, results) as study:
         front = [trial.user_attrs["number"] for trial in study.best_trials]
-        is_telling = len(order) >= _TRIALS_FOR_IMPORTANCE and len(job.search) > 1
-        importance = _importance(study) if is_telling else {}
+        shares = importance(study)
     trials["on_front"] = trials.number.isin(front)
 
     whole = (run.folder / "best.yaml").exists()
@@ -78,25 +77,21 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
         keys=list(job.search),
         logarithmic=[key for key, space in job.search.items() if space.log],
         references=len(job.references),
-        importance=importance,
+        importance=shares,
         unfinished=None if whole else run.state().status,
         planned=job.planned_trials,
         refit=refit,
+        baseline=_baseline(job, dataset),
     )
     return sweep.report()
 
 
-def _importance(study: optuna.Study) -> dict[str, float]:
-    """Of the first objective. The evaluator takes low values for good ones."""
-    sign = -1 if study.directions[0] == optuna.study.StudyDirection.MAXIMIZE else 1
-    searched = optuna.create_study()
-    complete = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
-    widest = max(len(trial.params) for trial in complete)
-    for trial in complete:
-        if len(trial.params) == widest:
-            trial.values = [sign * trial.values[0]]
-            searched.add_trial(trial)
-    return optuna.importance.get_param_importances(searched) if len(searched.trials) > 1 else {}
+def _baseline(job: SweepJob, dataset: Dataset) -> list[str]:
+    """On the images that score the trials. A sweep of generators classifies nothing."""
+    if "accuracy" not in job.base.objective_names:
+        return []
+    rows = np.concatenate([view.labelled("validation") for view in job.views(dataset)])
+    return job.base.baseline(dataset, rows).sentences("validation")
 
 
 @contextmanager

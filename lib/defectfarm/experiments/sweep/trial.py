@@ -10,6 +10,7 @@ from defectfarm.experiments.job import Unit
 from defectfarm.experiments.sweep.job import SECONDS, SweepJob
 from defectfarm.experiments.sweep.records import Result, Trial
 from defectfarm.models.worker import Milestone
+from defectfarm.workspace.outages import waiting_out_outages
 from defectfarm.workspace.runs import Run
 
 RUNGS = (1 / 9, 1 / 3)
@@ -20,6 +21,7 @@ Report = Callable[[float, Result], None]
 """Takes the share that is done and the result so far. A stopped trial ends in it."""
 
 
+@waiting_out_outages()
 def run_trial(sweep: Assignment, trial: Trial, execute: Execute, report: Report) -> Result:
     """Whatever goes wrong in the trial becomes its result, unless it is the storage."""
     try:

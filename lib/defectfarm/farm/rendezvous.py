@@ -1,0 +1,51 @@
+"""Joins Ray Train's workers into a torch process group, on the node's own address only.
+
+torch's own rendezvous store listens on every interface and asks for no token.
+"""
+
+import socket
+from datetime import timedelta
+from typing import Any
+
+import ray
+import torch.distributed as dist
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
+
+_servers: list[TCPStore] = []
+"""The first rank's store, which serves for as long as it is referred to."""
+
+
+class NodeBoundTorchConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _NodeBoundBackend
+
+
+class _NodeBoundBackend(Backend):
+    share_cuda_visible_devices = True  # NCCL must see the node's other GPUs
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        host, port = worker_group.execute_single(0, _open_store)
+        worker_group.execute(_join, host, port, backend_config.backend, backend_config.timeout_s)
+
+
+def _open_store() -> tuple[str, int]:
+    host = ray.util.get_node_ip_address()
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, 0), family=family)
+    port = listener.getsockname()[1]
+    _servers.append(TCPStore(host, port, is_master=True, master_listen_fd=listener.detach()))
+    return host, port
+
+
+def _join(host: str, port: int, backend: str, seconds: int) -> None:
+    context, timeout = ray.train.get_context(), timedelta(seconds=seconds)
+    dist.init_process_group(
+        backend,
+        store=TCPStore(host, port, timeout=timeout),
+        rank=context.get_world_rank(),
+        world_size=context.get_world_size(),
+        timeout=timeout,
+    )

@@ -1,0 +1,81 @@
+"""Gathers the answers on which a model is calibrated and its review threshold is set."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from defectfarm.data.datasets import Dataset, Rows, shuffled
+from defectfarm.evaluation.calibration import fit_temperature, softmax
+from defectfarm.evaluation.metrics import Floats
+from defectfarm.models.lesson import Lesson, Training
+from defectfarm.models.transfer import Frozen
+from defectfarm.registry.bundles import ModelCard
+from defectfarm.registry.review import Evidence
+from defectfarm.registry.trained import TrainedModel
+from defectfarm.workspace.runs import RunRecord
+
+_FOLDS = 5
+_FEWEST_LABELS, _MOST_LABELS = 50, 5000
+_AMPLE_BLOCKS = 1000
+
+
+class HeldOut(NamedTuple):
+    rows: Rows
+    logits: Floats
+    unfamiliar: list[bool]
+
+
+def out_of_fold(model: TrainedModel, dataset: Dataset, run: RunRecord) -> HeldOut | None:
+    """Answers to the train labels that no query picked, where they can add to the evidence.
+
+    Only a frozen backbone's head gives them. A network that is trained again is another network.
+    """
+    classifier, blocks = model.classifier, dataset.table.block.to_numpy()
+    # A generator has seen every fold, and a simulation has bought its labels by query.
+    if not isinstance(classifier, Frozen) or run.kind != "train" or run.inputs:
+        return None
+    rows = np.sort(shuffled(dataset.labelled("train"), 0)[:_MOST_LABELS])
+    is_imported = np.isin(rows, _imported_labels(dataset))
+    if (
+        is_imported.sum() < _FEWEST_LABELS
+        or len(np.unique(blocks[rows[is_imported]])) < _FOLDS
+        or len(np.unique(blocks[dataset.labelled("validation")])) >= _AMPLE_BLOCKS
+    ):
+        return None
+    names, places = np.unique(blocks[rows], return_inverse=True)
+    folds = shuffled(np.arange(len(names)), 0)[places] % _FOLDS
+    training = Training(**{key: run.job[key] for key in Training.model_fields if key in run.job})
+    pixels = torch.from_numpy(dataset.pixels(model.card.preprocessing))
+    logits = classifier.cross_validate(Lesson(pixels, rows, dataset.labels[rows], training), folds)
+    return HeldOut(rows[is_imported], logits[is_imported], [False] * int(is_imported.sum()))
+
+
+def _imported_labels(dataset: Dataset) -> Rows:
+    """The train labels from before its campaign, whose queries are no random sample."""
+    if dataset.record.labelled_until:
+        earlier = [other for other in dataset.versions() if not other.labelled_until]
+        dataset = Dataset(dataset.folder, earlier[-1])
+    return dataset.labelled("train")
+
+
+def calibrate(
+    card: ModelCard, dataset: Dataset, validation: HeldOut | None, folded: HeldOut | None
+) -> tuple[float, Evidence]:
+    """The temperature, and the answers as it scales them."""
+    if not (parts := [part for part in (validation, folded) if part]):
+        return 1.0, Evidence()
+    defects = dataset.table.iloc[np.concatenate([part.rows for part in parts])]
+    logits = np.concatenate([part.logits for part in parts])
+    truth = pd.Index(card.classes).get_indexer([card.class_of(name) for name in defects.label])
+    if len(set(truth) - {-1}) < 2:  # good images alone say nothing of misses
+        return 1.0, Evidence()
+    temperature = fit_temperature(logits[truth >= 0], truth[truth >= 0])
+    return temperature, Evidence(
+        confidence=softmax(logits, temperature).max(1).tolist(),
+        right=(logits.argmax(1) == truth).tolist(),
+        unfamiliar=[flag for part in parts for flag in part.unfamiliar],
+        blocks=defects.block.tolist(),
+        out_of_fold=len(folded.rows) if folded else 0,
+    )

@@ -1,0 +1,33 @@
+"""Checks on the places outside the workspace that commands write to."""
+
+import os
+import re
+from pathlib import Path
+
+from defectfarm.errors import UserError
+
+
+def would_vanish(path: Path) -> bool:
+    """A submitted job runs in Ray's temporary copy of the uploaded folder."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and (
+        not path.is_absolute() or "runtime_resources" in path.resolve().parts
+    )
+
+
+def output_path(given: Path | str) -> Path:
+    """Refuses a place where the user would not find the result afterwards."""
+    path = Path(given).expanduser()
+    if re.match(r"[a-z][a-z0-9]+:/", str(path)):
+        raise UserError(f"{given} is an address, and this command writes only to a local path.")
+    if would_vanish(path):
+        raise UserError(
+            f"{given} would vanish with this job's upload. Write to an absolute path on a disk "
+            "that you can reach, such as the folder that the cluster shares."
+        )
+    return path
+
+
+def check_is_empty(folder: Path) -> None:
+    """Refuses a folder that is about to be filled, if it holds anything."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder.")
