@@ -8,9 +8,9 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.generated import generate, write_samples
-from defectfarm.data.generated.epoxy import drops
+from defectfarm.data.demo import generate, write_samples
+from defectfarm.data.demo.epoxy import drops
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.synthesis.losses import perceptual_on
 from tests.helpers import QUICK_TRAINING, run_inline
 from tests.untrained_weights import write_untrained_weights

@@ -14,11 +14,11 @@ import pytest
 import torch
 from PIL import Image
 
-from defectfarm.data.datasets import Dataset
-from defectfarm.experiments.execution import Assignment
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.loading import load_job
-from defectfarm.experiments.summary import write_report
-from defectfarm.workspace.runs import State
+from defectfarm.experiments.stored_runs import write_report
+from defectfarm.workspace.runs import RunState
 
 ROOT = Path(__file__).parents[1]
 QUICK_TRAINING = {"kind": "train", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 2}
@@ -63,13 +63,13 @@ def assignment(values):
     job = load_job(values)
     dataset = Dataset.open(job.dataset)
     job.check(dataset)
-    return Assignment.create(job, dataset)
+    return JobRun.create(job, dataset)
 
 
 def finish_inline(work):
     for unit in sorted(work.unfinished(), key=lambda unit: unit.stage):
         work.execute(unit, torch.device("cpu"))
-    work.run.set_state(State(status="finished", metrics=write_report(work).metrics))
+    work.run.set_state(RunState(status="finished", metrics=write_report(work).metrics))
     return work.run
 
 

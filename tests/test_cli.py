@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from tests.helpers import command
 
 

@@ -57,7 +57,7 @@ def installed(tmp_path_factory):
     shutil.rmtree(folder / "source")
     [packages] = folder.glob("farm/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
-    assert {file.name for file in packages.glob("defectfarm/labelling/page.*")} == {
+    assert {file.name for file in packages.glob("defectfarm/console/page.*")} == {
         "page.html",
         "page.js",
         "page.css",

@@ -13,7 +13,7 @@ from typing import Any, Literal
 from defectfarm.workspace.outputs import output_path
 
 Result = dict[str, Any]
-Shelf = Literal["datasets", "runs", "models"]
+EntryKind = Literal["datasets", "runs", "models"]
 
 
 def inspect(
@@ -29,20 +29,23 @@ def inspect(
     `columns` gives a manifest's own header for ours, and `image` picks among a KLARF defect's.
     """
     from defectfarm.data.exports import check_is_no_input, drafted
-    from defectfarm.data.sources import read_sources
-    from defectfarm.data.survey import survey
+    from defectfarm.data.ingest.sources import read_sources
+    from defectfarm.data.ingest.survey import survey
 
     page = None if maps is None else output_path(maps)
     source = read_sources(sources, columns, image)
     result = survey(source, split_by_lot).of_all_rows()
     if page is None:
         return result
+    from defectfarm.monitoring.wafer_clusters import inspections
     from defectfarm.reports.clusters import clusters_report
 
     check_is_no_input(page, source.files())
     facts = {"Sources": ", ".join(map(str, sources))}
     with drafted(page) as draft:
-        draft.write_text(clusters_report(source.table, eps).html(facts, "", False), "utf-8")
+        draft.write_text(
+            clusters_report(inspections(source.table, eps)).html(facts, "", False), "utf-8"
+        )
     return result | {"maps": str(maps)}
 
 
@@ -61,18 +64,20 @@ def import_dataset(
 
     `add` makes the next version of an existing data set, and `relabel` also corrects its labels.
     """
-    from defectfarm.data.datasets import Dataset
-    from defectfarm.data.importing import Terms, store
-    from defectfarm.data.sources import read_sources
-    from defectfarm.labelling.corrections import record_corrections
-    from defectfarm.labelling.ledger import Ledger
+    from defectfarm.console.corrections import record_corrections
+    from defectfarm.console.event_log import EventLog
+    from defectfarm.data.ingest.importing import ImportOptions, store
+    from defectfarm.data.ingest.sources import read_sources
+    from defectfarm.data.store.datasets import Dataset
 
-    campaign = Ledger(Dataset.open(name)) if add or relabel else None
+    campaign = EventLog(Dataset.open(name)) if add or relabel else None
     if image is None and campaign:
         image = campaign.dataset.record.klarf_image
-    terms = Terms(unit, split_by_lot, skip_bad_rows, add, relabel)
+    options = ImportOptions(unit, split_by_lot, skip_bad_rows, add, relabel)
     source = read_sources(sources, columns, image)
-    dataset, found = store(source, name, terms, unstored=campaign.unstored() if campaign else None)
+    dataset, found = store(
+        source, name, options, unstored=campaign.unstored() if campaign else None
+    )
     if campaign and relabel:
         record_corrections(campaign, dataset, source.table)
     changes = {"added": found.added, "relabelled": found.relabelled}
@@ -83,16 +88,16 @@ def label(
     dataset: str, *overrides: str, host: str = "127.0.0.1", port: int = 8001
 ) -> AbstractContextManager[str]:
     """`with label(NAME) as address:` serves the labelling page. Overrides are as for `simulate`."""
-    from defectfarm.labelling.campaign import Campaign
-    from defectfarm.labelling.server import page
+    from defectfarm.console.app import page
+    from defectfarm.console.campaign import Campaign
 
     return page(Campaign(dataset, overrides), host, port)
 
 
 def send_batch(dataset: str, folder: Path | str, *overrides: str, count: int = 100) -> Result:
     """Writes the next images to label, with a CSV file to fill in."""
-    from defectfarm.labelling.batch_out import send_out
-    from defectfarm.labelling.campaign import Campaign
+    from defectfarm.console.batches import send_out
+    from defectfarm.console.campaign import Campaign
 
     out = output_path(folder)
     return send_out(Campaign(dataset, overrides), out, count)
@@ -100,26 +105,26 @@ def send_batch(dataset: str, folder: Path | str, *overrides: str, count: int = 1
 
 def take_batch(dataset: str, file: Path | str, by: str | None = None) -> Result:
     """Records the labels of a batch that has been filled in."""
-    from defectfarm.data.datasets import Dataset
-    from defectfarm.labelling.batch_back import take_back
-    from defectfarm.labelling.ledger import Ledger
+    from defectfarm.console.batches import take_back
+    from defectfarm.console.event_log import EventLog
+    from defectfarm.data.store.datasets import Dataset
 
-    return take_back(Ledger(Dataset.open(dataset)), Path(file), by or getpass.getuser())
+    return take_back(EventLog(Dataset.open(dataset)), Path(file), by or getpass.getuser())
 
 
 def finish_labelling(dataset: str, *overrides: str) -> Result:
     """Stores the labels as the data set's next version, and trains a model to promote."""
-    from defectfarm.labelling.campaign import Campaign
-    from defectfarm.labelling.finishing import finish
+    from defectfarm.console.campaign import Campaign
+    from defectfarm.console.finishing import finish
 
-    return finish(Campaign(dataset, overrides).job)
+    return finish(Campaign(dataset, overrides))
 
 
 def generate(name: str, folder: Path | str) -> Result:
     """Writes a synthetic data set as image files with a manifest."""
-    from defectfarm.data import generated
+    from defectfarm.data import demo
 
-    return {"manifest": str(generated.generate(name, output_path(folder))), "synthetic": True}
+    return {"manifest": str(demo.generate(name, output_path(folder))), "synthetic": True}
 
 
 def run(
@@ -167,8 +172,7 @@ def report(run: str) -> Result:
     if status != "finished":
         if found.record().kind != "sweep":
             raise UserError(f"The run {run} has no report: its status is {status}.")
-        from defectfarm.experiments.resuming import stored_work
-        from defectfarm.experiments.summary import write_report
+        from defectfarm.experiments.stored_runs import stored_work, write_report
 
         file = found.folder / "partial-report.html"
         write_report(stored_work(found), file.name)
@@ -209,7 +213,7 @@ def review(model: str, precision: float | None = None, below: float | None = Non
 
 def export_log(model: str, folder: Path | str) -> Result:
     """Writes the endpoint's log, with the images marked for review as a source to import."""
-    from defectfarm.registry import prediction_log
+    from defectfarm.monitoring import prediction_log
 
     return prediction_log.export(model, output_path(folder))
 
@@ -231,7 +235,7 @@ def predict(
     There, only unclassified defects are filled unless `overwrite` is given.
     Without `listed`, the predictions are only written there and not kept in memory.
     """
-    from defectfarm.data.sources import read_sources
+    from defectfarm.data.ingest.sources import read_sources
     from defectfarm.registry import batch
     from defectfarm.registry.bundles import Bundle
     from defectfarm.registry.outputs import output
@@ -257,7 +261,7 @@ def predict(
 
 def evaluate(model: str, dataset: str, split: str = "test") -> Result:
     """Scores a promoted model on one split of a stored data set, less what it learnt from."""
-    from defectfarm.data.datasets import Dataset
+    from defectfarm.data.store.datasets import Dataset
     from defectfarm.registry import scoring
     from defectfarm.registry.bundles import Bundle
 
@@ -290,7 +294,7 @@ def stop_serving() -> Result:
 
 
 def datasets() -> Result:
-    from defectfarm.data.description import DatasetRecord
+    from defectfarm.data.store.records import DatasetRecord
 
     return {"datasets": [record.describe() for record in DatasetRecord.all()]}
 
@@ -307,16 +311,16 @@ def models() -> Result:
     return {"models": [Bundle.open(name).describe() for name in Bundle.names()]}
 
 
-def show(shelf: Shelf, name: str) -> Result:
+def show(shelf: EntryKind, name: str) -> Result:
     """All that is recorded of one data set, run or model."""
     if shelf == "datasets":
-        from defectfarm.data.datasets import Dataset
-        from defectfarm.data.tally import tally
-        from defectfarm.labelling.ledger import Ledger
+        from defectfarm.console.event_log import EventLog
+        from defectfarm.data.defects import tally
+        from defectfarm.data.store.datasets import Dataset
 
         dataset = Dataset.open(name)
         versions = [record.version for record in dataset.versions()]
-        extra = {"unstored_labels": len(Ledger(dataset).unstored()), "versions": versions}
+        extra = {"unstored_labels": len(EventLog(dataset).unstored()), "versions": versions}
         return dataset.record.describe() | tally(dataset.table) | extra
     if shelf == "runs":
         from defectfarm.workspace.runs import Run
@@ -327,7 +331,7 @@ def show(shelf: Shelf, name: str) -> Result:
     return Bundle.open(name).describe()
 
 
-def delete(shelf: Shelf, name: str, force: bool = False) -> Result:
+def delete(shelf: EntryKind, name: str, force: bool = False) -> Result:
     """Refuses a running run, and a data set that runs still need. Models need neither.
 
     A data set whose campaign has labels that are not stored takes `force`.

@@ -6,10 +6,10 @@ import urllib.request
 from typing import Any
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.generated import open_or_generate
-from defectfarm.farm.monitor import say
+from defectfarm.data.demo import open_or_generate
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.farm.startup import ray_session
+from defectfarm.workspace.outputs import say
 
 _WAFERS = "demo-wafers"
 # The default learner would download weights, and learning from the pool takes minutes.

@@ -24,6 +24,10 @@ class StorageError(UserError):
     """The workspace is full, read-only or out of reach."""
 
 
+class UnavailableError(UserError):
+    """A model exists, and no version of it loads."""
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else the first few."""
     names = sorted(known)

@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Collection, Mapping
-from typing import Annotated, Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,9 +13,13 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 
 from defectfarm.errors import suggestion
+
+INLINE = object()
+"""Marks a section whose keys stand beside those of its owner, as `budget` does in a simulation."""
 
 
 class Settings(BaseModel):
@@ -26,13 +30,58 @@ class Settings(BaseModel):
         coerce_numbers_to_str=True,
     )
 
+    @classmethod
+    def sections(cls) -> dict[str, Any]:
+        return {name: f.annotation for name, f in cls.model_fields.items() if INLINE in f.metadata}
+
+    @classmethod
+    def known_keys(cls) -> dict[str, FieldInfo]:
+        """The keys that a user writes, with those of its inline sections."""
+        found: dict[str, FieldInfo] = {}
+        for name, field in cls.model_fields.items():
+            if not field.exclude:
+                found |= (
+                    cls.sections()[name].known_keys() if INLINE in field.metadata else {name: field}
+                )
+        return found
+
+    @classmethod
+    def picked_from(cls, values: Mapping[str, Any]) -> Self:
+        """From those of `values` that it has a key for."""
+        try:
+            return cls.model_validate(
+                {key: values[key] for key in cls.known_keys() if key in values}
+            )
+        except ValidationError as error:
+            raise ValueError(explain(error)) from error
+
+    def flat(self) -> dict[str, Any]:
+        """Every key's value, as a file would have it."""
+        values = self.model_dump(mode="json")
+        for name in self.sections():
+            del values[name]
+            values |= getattr(self, name).flat()
+        return values
+
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}")
-        return values
+    def _fill_sections(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        keys, sections = cls.known_keys(), cls.sections()
+        own = {k: v for k, v in values.items() if k in keys and k in cls.model_fields}
+        others = cls.take_other_keys({k: v for k, v in values.items() if k not in keys})
+        return own | others | {name: kind.picked_from(values) for name, kind in sections.items()}
+
+    @classmethod
+    def take_other_keys(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for key in values:
+            raise unknown_key(key, cls.known_keys())
+        return {}
+
+
+def unknown_key(key: str, known: Iterable[str]) -> ValueError:
+    return ValueError(f"unknown key {key!r}. {suggestion(str(key), known)}")
 
 
 def _as_list(names: Any) -> Any:

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 
 from defectfarm.active.batches import herd
 from defectfarm.active.candidates import Candidates
+from defectfarm.active.loop import StopRule
 from defectfarm.active.simulation import noisy
-from defectfarm.active.stopping import StopRule
 from defectfarm.active.strategies import STRATEGIES
 
 each_strategy = pytest.mark.parametrize("name", STRATEGIES)
@@ -137,8 +137,8 @@ def test_a_noisy_oracle_errs_at_its_rate_and_gives_no_label_where_there_is_none(
 def test_the_stop_rule_waits_for_two_quiet_rounds_of_a_model_that_has_learnt(
     changed, classes, stops
 ):
-    rule, guesses = StopRule(), np.arange(200) % classes
+    rule, predictions = StopRule(), np.arange(200) % classes
     for number, count in enumerate([0, *changed], 1):
-        guesses[:count] = 1 - guesses[:count]
-        rule.see(100 * number, guesses, np.ones(200, bool))
+        predictions[:count] = 1 - predictions[:count]
+        rule.see(100 * number, predictions, np.ones(200, bool))
     assert rule.is_met(0.02) == stops

@@ -16,10 +16,10 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.models.backbones import DinoV2
-from defectfarm.models.devices import mixed_precision
-from defectfarm.models.tensors import as_images, resized
+from defectfarm.training.devices import mixed_precision
+from defectfarm.training.tensors import as_images, resized
 from tests.benchmarks.harness import cold_workspace, show
 
 CROPS = {"deeppcb": 64, "wafer-optical": 180}

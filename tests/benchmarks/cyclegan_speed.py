@@ -9,12 +9,12 @@ import time
 import numpy as np
 import torch
 
-from defectfarm.models.lesson import Style
-from defectfarm.models.worker import Worker
 from defectfarm.synthesis import training
+from defectfarm.synthesis.config import CycleGanConfig
 from defectfarm.synthesis.cyclegan import CycleGan
 from defectfarm.synthesis.region import Region
-from defectfarm.synthesis.settings import Generator
+from defectfarm.training.context import TrainContext
+from defectfarm.training.inputs import Style
 from tests.benchmarks.harness import show, yardstick
 from tests.benchmarks.yardsticks import plain_cyclegan
 
@@ -26,7 +26,7 @@ def train(settings, device, precision, on_step=lambda: None, graphs=False):
         Region.of(settings, centred=False),
         Style(precision=precision, cuda_graphs=graphs),
     )
-    gan = CycleGan(settings, region, 3, 0, Worker(device), style)
+    gan = CycleGan(settings, region, 3, 0, TrainContext(device), style)
     draw = gan.draw
     gan.draw = lambda *arguments: on_step() or draw(*arguments)
     return training.train(gan, *noise.to(device), seed=0)
@@ -36,7 +36,7 @@ def pairs_a_second(size, width, batch, device, precision, graphs):
     """From the median step, as the yardstick takes it."""
     warm_up, steps = (20, 200) if device.type == "cuda" else (2, 10)
     pairs, starts = (warm_up + steps + 1) * batch, []
-    settings = Generator(preset="full", size=size, width=width, batch_size=batch, pairs=pairs)
+    settings = CycleGanConfig(preset="full", size=size, width=width, batch_size=batch, pairs=pairs)
 
     def on_step():
         if device.type == "cuda":

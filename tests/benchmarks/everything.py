@@ -20,8 +20,8 @@ import typer
 
 from defectfarm import api
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.generated.epoxy import drops
+from defectfarm.data.demo.epoxy import drops
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.trained import TrainedModel

@@ -15,16 +15,16 @@ import torch
 import typer
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.generated import generate
+from defectfarm.data.demo import generate
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.calibration import softmax
-from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.loading import load_job
-from defectfarm.models.catalogue import MODELS, RECOGNISER, RECOGNISERS, build
-from defectfarm.models.classifier import Shape
-from defectfarm.models.lesson import Lesson, Training
-from defectfarm.models.worker import Worker
-from defectfarm.synthesis.settings import Generator
+from defectfarm.training.inputs import Shape
+from defectfarm.models.registry import DETECTOR_PREFIX, DETECTORS, MODELS, build
+from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.training.context import TrainContext
+from defectfarm.training.inputs import FitInputs, Training
 from tests.benchmarks import cyclegan_speed
 from tests.benchmarks.harness import ROOT, cold_workspace, show, timed, yardstick
 from tests.benchmarks.yardsticks import plain_active_learning
@@ -41,7 +41,7 @@ def probabilities(name, dataset, device, precision):
     rows = dataset.labelled("train")[:128]
     model = build(name, Shape.of(preprocessing, dataset.record.classes), device=device)
     training = Training(epochs=2, precision=precision)
-    model.fit(Lesson(pixels, rows, dataset.labels[rows], training), Worker(device))
+    model.fit(FitInputs(pixels, rows, dataset.labels[rows], training), TrainContext(device))
     return softmax(model.predict(pixels, dataset.labelled("validation")))
 
 
@@ -55,7 +55,7 @@ def classifier_gaps(dataset, device, names):
 
 def cyclegan_gaps(device):
     """Of the mean losses over ten steps, as a share of the CPU's."""
-    settings = Generator(size=32, pairs=40, learning_rate=2e-5)
+    settings = CycleGanConfig(size=32, pairs=40, learning_rate=2e-5)
 
     def losses(device, precision, graphs=False):
         log = cyclegan_speed.train(settings, device, precision, graphs=graphs)
@@ -73,15 +73,18 @@ def recogniser_gaps(dataset, device):
     pixels, rows = torch.from_numpy(dataset.pixels(preprocessing)), np.arange(24)
 
     def margins(name, device):
-        model, worker = build(RECOGNISER + name, Shape(1, 32, 2), device=device), Worker(device)
+        model, worker = (
+            build(DETECTOR_PREFIX + name, Shape(1, 32, 2), device=device),
+            TrainContext(device),
+        )
         model.load_pretrained()
         described = model.describe(pixels[:24], rows, "float32", worker)
         model.fit(
-            Lesson(described, rows, rows % 2, Training(epochs=1, precision="float32")), worker
+            FitInputs(described, rows, rows % 2, Training(epochs=1, precision="float32")), worker
         )
         return model.margins(described)
 
-    for name in RECOGNISERS:
+    for name in DETECTORS:
         expected = margins(name, CPU)
         gap = np.abs(margins(name, device) - expected).mean() / expected.std()
         yield f"the recogniser {name}", float(gap), 3 * TOLERANCE
@@ -92,7 +95,9 @@ def time_active_learning(manifest, dataset, device, rounds, size):
     flags = [f"--{option}" for option in options]
     plain_seconds, plain = timed(yardstick, plain_active_learning, device, manifest, *flags)
     job = load_job(ROOT / "jobs/simulate-paper.yaml", [*options, "filter.scope=none"])
-    seconds, outcome = timed(job.run_unit, job.units(dataset)[0], dataset, Worker(device), None)
+    seconds, outcome = timed(
+        job.run_unit, job.units(dataset)[0], dataset, TrainContext(device), None
+    )
     show(
         loop="the paper's active learning",
         plain_seconds=plain_seconds,
@@ -112,9 +117,7 @@ def time_stacks(manifest, dataset, device, rounds, size, stacks):
     for stack, graphs in product(stacks, (False, True) if device.type == "cuda" else (False,)):
         arm = [f"seeds={stack}", "arms={cnn: {filter: {scope: none}}}", "dataset=wafers"]
         arm.append(f"cuda_graphs={graphs}")
-        work = Assignment.create(
-            load_job(ROOT / "jobs/simulate-paper.yaml", options + arm), dataset
-        )
+        work = JobRun.create(load_job(ROOT / "jobs/simulate-paper.yaml", options + arm), dataset)
         seconds, _ = timed(work.execute_together, work.unfinished(), device)
         show(
             stack=stack,
@@ -130,7 +133,7 @@ def stack_gap(dataset, device):
     job |= {"seeds": 2, "rounds": 1, "arms": {"one": {}}, "precision": "float32"}
 
     def accuracy(device, cuda_graphs):
-        work = Assignment.create(load_job(job | {"cuda_graphs": cuda_graphs}), dataset)
+        work = JobRun.create(load_job(job | {"cuda_graphs": cuda_graphs}), dataset)
         units = work.unfinished()
         for group in [units] if device else [[unit] for unit in units]:
             work.execute_together(group, device or CPU)

@@ -14,7 +14,7 @@ import typer
 from klarf_reader.klarf import Klarf
 
 from defectfarm.data.frames import read_frame
-from defectfarm.data.klarf import is_klarf, read_klarf
+from defectfarm.data.ingest.klarf import is_klarf, read_klarf
 from defectfarm.data.preprocessing import Preprocessing
 from tests.benchmarks.harness import cold_workspace, defectfarm, show, timed
 from tests.data.klarf_files import Defect, flat

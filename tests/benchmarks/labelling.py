@@ -12,10 +12,10 @@ import typer
 from playwright.sync_api import sync_playwright
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from tests.benchmarks.harness import cold_workspace, show
+from tests.console.engineer import Engineer, labelling
 from tests.helpers import free_port
-from tests.labelling.engineer import Engineer, labelling
 
 STOPWATCH = """() => {
   window.waits = [];

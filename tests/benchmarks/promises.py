@@ -10,7 +10,7 @@ import pandas as pd
 import typer
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.thresholds import alarm_threshold, review_threshold
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.scoring import predict_rows

@@ -18,7 +18,7 @@ import typer
 from tritonclient.http import InferenceServerClient, InferInput
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.farm.startup import private_ray
 from defectfarm.registry.bundles import Bundle

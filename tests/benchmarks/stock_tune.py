@@ -14,13 +14,13 @@ from tests.benchmarks.sweep_speed import CORES, RATES, SHORT
 
 
 def objective(config):
-    from defectfarm.data.datasets import Dataset
+    from defectfarm.data.store.datasets import Dataset
     from defectfarm.experiments.job import Unit
     from defectfarm.experiments.train import TrainJob
-    from defectfarm.models.worker import Worker
+    from defectfarm.training.context import TrainContext
 
     job = TrainJob(**config)
-    outcome = job.run_unit(Unit(0), Dataset.open(job.dataset), Worker(), None)
+    outcome = job.run_unit(Unit(0), Dataset.open(job.dataset), TrainContext(), None)
     tune.report({"score": outcome.validation_score})
 
 

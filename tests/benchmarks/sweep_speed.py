@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 
-from defectfarm.data.generated import open_or_generate
+from defectfarm.data.demo import open_or_generate
 from defectfarm.settings import to_yaml
 from defectfarm.workspace.runs import Run
 from tests.benchmarks.harness import (

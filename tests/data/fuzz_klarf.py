@@ -9,7 +9,7 @@ from contextlib import suppress
 import atheris
 
 with atheris.instrument_imports(include=["defectfarm"]):
-    from defectfarm.data.klarf import parse
+    from defectfarm.data.ingest.klarf import parse
     from defectfarm.errors import UserError
 
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 
 

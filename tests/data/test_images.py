@@ -8,8 +8,8 @@ from PIL import Image
 
 from defectfarm import api
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset
 from defectfarm.data.frames import read_frame
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 
 GREY = (np.indices((6, 8)).sum(0) % 3 == 0).astype(np.uint8) * 255

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from defectfarm import api
-from defectfarm.data import importing
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.ingest import importing
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from tests.helpers import write_image
 
@@ -88,7 +88,7 @@ def test_12_bit_images_share_one_scale(source, tmp_path):
 
 
 def test_generated_wafers_are_seeded_unbalanced_and_called_synthetic(wafers, tmp_path):
-    from defectfarm.data.generated import generate
+    from defectfarm.data.demo import generate
 
     again = api.inspect(generate("demo-wafers", tmp_path, count=10))
     assert again["classes"] == wafers.table.label.value_counts().to_dict()
@@ -100,7 +100,7 @@ def test_generated_wafers_are_seeded_unbalanced_and_called_synthetic(wafers, tmp
 def test_two_copies_of_a_frame_with_different_defects_both_keep_their_pixels(
     source, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("defectfarm.data.scanning._FRAMES_A_TASK", 1)  # a shard for each
+    monkeypatch.setattr("defectfarm.data.ingest.scanning._FRAMES_A_TASK", 1)  # a shard for each
     shutil.copy(tmp_path / "in/0.png", tmp_path / "in/copy.png")
     api.import_dataset(source("image,pixel_x,pixel_y\n0.png,10,10\ncopy.png,30,20"), name="d")
     dataset, original = Dataset.open("d"), write_image(tmp_path / "again.png", 0, (40, 60))
@@ -125,8 +125,8 @@ def test_the_next_import_clears_only_what_a_killed_one_left_a_day_ago(
 
 
 def test_several_processes_store_what_one_does(manifest, wafers, workspace, monkeypatch):
-    monkeypatch.setattr("defectfarm.data.scanning._SECONDS_A_PROCESS", 1e-9)
-    monkeypatch.setattr("defectfarm.data.scanning.cores", lambda: 2)
+    monkeypatch.setattr("defectfarm.data.ingest.scanning._SECONDS_A_PROCESS", 1e-9)
+    monkeypatch.setattr("defectfarm.data.ingest.scanning.cores", lambda: 2)
     assert api.import_dataset(manifest, name="d")["version"] == wafers.record.version
     stored = Dataset.open("d")
     assert stored.table.shard.nunique() == 8 > wafers.table.shard.nunique()

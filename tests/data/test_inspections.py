@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 import tifffile
 
+from defectfarm.monitoring.wafer_clusters import inspections
 from defectfarm import api
 from defectfarm.active.spatial import WaferMap
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.sources import read_sources
+from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.reports.clusters import clusters_report
 from tests.data.klarf_files import Defect, flat, nested
 from tests.helpers import write_image
@@ -29,7 +30,7 @@ def klarf(path, reach=30, wafer="01", step="step", time="03:04:05", write=flat):
 
 
 def maps(*paths):
-    return clusters_report(read_sources(paths).table, None).sections[0].blocks[0].rows
+    return clusters_report(inspections(read_sources(paths).table, None)).sections[0].blocks[0].rows
 
 
 @pytest.mark.parametrize("write", [flat, nested])

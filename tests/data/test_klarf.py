@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.klarf import parse
-from defectfarm.data.klarf.writing import class_codes
+from defectfarm.data.ingest.klarf import parse
+from defectfarm.data.ingest.klarf.writing import class_codes
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import LimitError, UserError
 from tests.data.klarf_files import Defect, flat, nested
 from tests.helpers import write_image

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from defectfarm.data.sources import read_sources
+from defectfarm.data.ingest.sources import read_sources
 from defectfarm.errors import UserError
 from tests.helpers import write_image
 

@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import precision_recall_fscore_support
 
 from defectfarm.evaluation.calibration import fit_temperature, softmax
-from defectfarm.evaluation.curves import Guesses, area, compare_areas
+from defectfarm.evaluation.curves import CurvePredictions, area, compare_areas
 from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.evaluation.metrics import scores
 
@@ -42,7 +42,7 @@ def verdict(rng, seeds, lead):
     def arm(skill):
         chances = skill + rng.normal(0, 0.03, (seeds, 1, 1)) + rng.normal(0, 0.05, 10)[groups]
         right = rng.random((seeds, 2, 300)) < chances
-        return [Guesses(np.array([10, 20]), np.where(r, truth, 1 - truth)) for r in right]
+        return [CurvePredictions(np.array([10, 20]), np.where(r, truth, 1 - truth)) for r in right]
 
     return compare_areas(arm(0.65 + lead), arm(0.65), truth, groups, 2, "accuracy").sign
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from defectfarm.experiments.sweep import records
-from defectfarm.experiments.sweep.importance import importance
+from defectfarm.experiments.sweep.search import importance
 from defectfarm.experiments.sweep.search import Search, study_of
 from defectfarm.reports.sweep_plots import by_parameter
 from tests.helpers import QUICK_SWEEP, assignment
@@ -35,7 +35,7 @@ def test_the_parameter_that_decides_the_score_comes_first(wafers, key, seed, way
     while not search.is_over:
         trial = search.ask()
         scores = {"accuracy": PLANTED[key](trial.params[key]) + noise.normal(0, 0.01)}
-        search.tell(records.Result(**trial.model_dump(), state="complete", scores=scores))
+        search.tell(records.TrialResult(**trial.model_dump(), state="complete", scores=scores))
     assert importance(study_of(work.job, work.run, records.results(work.run)))[key] > 0.7
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from defectfarm import api
-from defectfarm.data.generated import GENERATORS
+from defectfarm.data.demo import GENERATORS
 from defectfarm.errors import UserError
 from defectfarm.experiments.loading import KINDS, load_job
 from defectfarm.shipped import shipped_jobs

@@ -5,12 +5,12 @@ from PIL import Image
 
 from defectfarm import api
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.folds import rare_defect_fold
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.data.store.folds import rare_defect_fold
 from defectfarm.errors import UserError
-from defectfarm.experiments.augmentations import CHEAP, Examples
+from defectfarm.experiments.compare.augmentations import CHEAP, Examples
 from defectfarm.synthesis import checks
-from defectfarm.synthesis.networks import Translator
+from defectfarm.synthesis.networks import Generator
 from tests.helpers import (
     QUICK_COMPARISON,
     QUICK_SYNTHESIS,
@@ -84,8 +84,8 @@ def test_each_defect_is_tested_once_by_a_fold_that_never_saw_it(epoxy):
 
 
 def test_a_generator_that_copies_gives_no_data_set(epoxy, monkeypatch):
-    forward = Translator.forward
-    monkeypatch.setattr(Translator, "forward", lambda self, x: x + 0 * forward(self, x))
+    forward = Generator.forward
+    monkeypatch.setattr(Generator, "forward", lambda self, x: x + 0 * forward(self, x))
     run = run_inline(QUICK_SYNTHESIS | {"save_as": "copies"})
     assert (run.state().metrics["copied"], run.state().metrics["kept"]) == (24, 0)
     assert not Dataset.exists("copies")

@@ -8,9 +8,9 @@ from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.experiments.estimate import estimate
 from defectfarm.experiments.loading import load_job
-from defectfarm.experiments.resuming import resumable
-from defectfarm.models.worker import Worker
-from defectfarm.workspace.runs import State
+from defectfarm.experiments.stored_runs import resumable
+from defectfarm.training.context import TrainContext
+from defectfarm.workspace.runs import RunState
 from tests.helpers import (
     QUICK_COMPARISON,
     QUICK_SIMULATION,
@@ -26,7 +26,7 @@ from tests.helpers import (
 
 def interrupted(values):
     work = assignment(values)
-    work.run.set_state(State(status="interrupted"))
+    work.run.set_state(RunState(status="interrupted"))
     return work.run
 
 
@@ -55,7 +55,7 @@ def test_a_unit_that_is_cut_off_loses_nothing_before_its_checkpoint(
         files = (file for unit in (run.folder / "units").children() for file in unit.children())
         return [file.read_bytes() for file in files if file.name.endswith(".safetensors")]
 
-    save, saves, dies_at = Worker.save_if_due, [], [None]
+    save, saves, dies_at = TrainContext.save_if_due, [], [None]
 
     def counted(worker, state):
         save(worker, state)
@@ -63,7 +63,7 @@ def test_a_unit_that_is_cut_off_loses_nothing_before_its_checkpoint(
         if len(saves) == dies_at[0]:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Worker, "save_if_due", counted)
+    monkeypatch.setattr(TrainContext, "save_if_due", counted)
     whole, needed = run_inline(job), len(saves)
     work, dies_at[0] = assignment(job | {"checkpoint_seconds": 0}), needed + max(1, needed - 1)
     with pytest.raises(KeyboardInterrupt):
@@ -99,7 +99,7 @@ def test_a_run_keeps_its_version_of_the_data_and_refuses_a_replacement(
 
 def test_a_run_whose_heart_still_beats_is_not_taken_over(wafers):
     work = assignment(QUICK_TRAINING)
-    threading.Timer(1, lambda: work.run.set_state(State(status="running"))).start()
+    threading.Timer(1, lambda: work.run.set_state(RunState(status="running"))).start()
     with pytest.raises(UserError, match="still running"):
         resumable(work.run, work.job)
 

@@ -3,16 +3,16 @@ import pytest
 import torch
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.experiments.loading import load_job
-from defectfarm.models.worker import Worker
+from defectfarm.training.context import TrainContext
 from defectfarm.workspace.storage import Location
 from tests.helpers import QUICK_SIMULATION, ROOT, run_inline, write_image
 
 
 def outcome(dataset, worker=None, **changes):
     job = load_job(QUICK_SIMULATION | changes)
-    return job.run_unit(job.units(dataset)[0], dataset, worker or Worker(), None)
+    return job.run_unit(job.units(dataset)[0], dataset, worker or TrainContext(), None)
 
 
 def test_the_papers_experiment_runs_every_arm(wafers):
@@ -61,7 +61,9 @@ def test_a_unit_goes_on_from_its_checkpoint_to_the_same_curve(wafers, tmp_path):
             raise KeyboardInterrupt
 
     def worker(progress):
-        return Worker(torch.device("cpu"), 0, 1, progress, Location(str(tmp_path)) / "saved", 0)
+        return TrainContext(
+            torch.device("cpu"), 0, 1, progress, Location(str(tmp_path)) / "saved", 0
+        )
 
     options = {"epochs": 30, "size": 16}
     with pytest.raises(KeyboardInterrupt):

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.evaluation.curves import elbow
 from defectfarm.experiments import train
@@ -90,7 +90,8 @@ def test_a_small_grid_is_run_once_through_with_folds(wafers):
 @given(st.integers(2, 6), st.integers(0, 99))
 def test_folds_divide_no_wafer_and_hold_no_test_image(wafers, folds, seed):
     tables = [
-        view.table for view in load_job(QUICK_SWEEP | {"folds": folds, "seed": seed}).views(wafers)
+        visible.table
+        for visible in load_job(QUICK_SWEEP | {"folds": folds, "seed": seed}).fold_datasets(wafers)
     ]
     assert (
         sum(table.split == "validation" for table in tables) == (wafers.table.split != "test")

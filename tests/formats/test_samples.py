@@ -7,13 +7,12 @@ from pathlib import Path
 import pytest
 
 from defectfarm import api
+from defectfarm.console.campaign import Campaign
+from defectfarm.console.finishing import store_labels
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import StorageError, UserError
-from defectfarm.experiments.resuming import stored_work
-from defectfarm.experiments.summary import write_report
-from defectfarm.labelling.campaign import Campaign
-from defectfarm.labelling.finishing import store_labels
+from defectfarm.experiments.stored_runs import stored_work, write_report
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import Location
 from tests.formats.write_sample import BRIGHTNESS, crop

@@ -12,10 +12,10 @@ import tifffile
 import typer
 
 from defectfarm import api
+from defectfarm.console.campaign import Campaign
+from defectfarm.console.event_log import Event
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset
-from defectfarm.labelling.campaign import Campaign
-from defectfarm.labelling.ledger import Event
+from defectfarm.data.store.datasets import Dataset
 from tests.data.klarf_files import Defect, flat
 from tests.helpers import run_inline
 

@@ -9,11 +9,11 @@ import torch
 from sklearn.svm import SVC
 
 from defectfarm.errors import UserError
-from defectfarm.models.augmentation import DRAWS, warp
-from defectfarm.models.catalogue import MODELS, build
-from defectfarm.models.classifier import Shape
-from defectfarm.models.lesson import Lesson, Training
-from defectfarm.models.worker import Worker
+from defectfarm.training.inputs import Shape
+from defectfarm.models.registry import MODELS, build
+from defectfarm.training.augmentation import DRAWS, warp
+from defectfarm.training.context import TrainContext
+from defectfarm.training.inputs import FitInputs, Training
 from tests.benchmarks.yardsticks.plain_active_learning import squeezenet
 
 LABELS = np.arange(120) % 3
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.usefixtures("untrained_weights")
 def fitted(name, rows=TAUGHT, seed=0, pixels=PIXELS, labels=LABELS, **training):
     model = build(name, Shape(3, 16, 4), seed)
     training = Training(**{"epochs": 15} | training)
-    model.fit(Lesson(pixels, rows, labels[rows], training, seed), Worker())
+    model.fit(FitInputs(pixels, rows, labels[rows], training, seed), TrainContext())
     return model
 
 
@@ -72,12 +72,16 @@ def test_training_goes_on_exactly_from_a_saved_state():
         build("compact", Shape(3, 16, 3), 9),
     )
 
-    def lesson(on_progress):
-        return Lesson(PIXELS, TAUGHT, LABELS[TAUGHT], Training(epochs=25), on_progress=on_progress)
+    def inputs(on_progress):
+        return FitInputs(
+            PIXELS, TAUGHT, LABELS[TAUGHT], Training(epochs=25), on_progress=on_progress
+        )
 
-    whole.fit(lesson(lambda *_: states.append(copy.deepcopy(whole.training_state()))), Worker())
+    whole.fit(
+        inputs(lambda *_: states.append(copy.deepcopy(whole.training_state()))), TrainContext()
+    )
     resumed.load_training_state(states[0])
-    resumed.fit(lesson(lambda *_: None), Worker())
+    resumed.fit(inputs(lambda *_: None), TrainContext())
     assert states[0]["steps_done"] == 50
     assert (whole.predict(PIXELS, EVERY) == resumed.predict(PIXELS, EVERY)).all()
 

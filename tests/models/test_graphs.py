@@ -13,13 +13,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from defectfarm.models import graphs
-from defectfarm.models.catalogue import build
-from defectfarm.models.company import Company
-from defectfarm.models.worker import Worker
-from defectfarm.synthesis.settings import Generator
+from defectfarm.models.registry import build
+from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.training import graphs
+from defectfarm.training.batcher import ModelBatcher
+from defectfarm.training.context import TrainContext
 from tests.benchmarks import cyclegan_speed
-from tests.models.test_learners import SHAPE, lesson
+from tests.models.test_learners import SHAPE, inputs
 
 WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -55,7 +55,7 @@ class Tape(TorchDispatchMode):
 @pytest.fixture
 def tapes(monkeypatch):
     made = []
-    monkeypatch.setattr(graphs, "can_record", lambda worker: True)
+    monkeypatch.setattr(graphs, "can_record", lambda context: True)
     stand_ins = {
         "CUDAGraph": lambda: made.append(Tape()) or made[-1],
         "graph": lambda tape: tape,
@@ -70,11 +70,11 @@ def tapes(monkeypatch):
 @pytest.mark.parametrize("name", ["compact", "squeezenet"])
 def test_a_replayed_stack_ends_with_the_same_weights(name, tapes):
     def weights(cuda_graphs):
-        models, company = [build(name, SHAPE, seed) for seed in range(2)], Company()
+        models, batcher = [build(name, SHAPE, seed) for seed in range(2)], ModelBatcher()
         style = {"epochs": 40, "precision": "float32", "cuda_graphs": cuda_graphs}
-        company.run(
+        batcher.run(
             [
-                partial(model.fit, lesson(9, seed, **style), Worker(company=company))
+                partial(model.fit, inputs(9, seed, **style), TrainContext(batcher=batcher))
                 for seed, model in enumerate(models)
             ]
         )
@@ -86,7 +86,7 @@ def test_a_replayed_stack_ends_with_the_same_weights(name, tapes):
 
 
 def test_a_replayed_cyclegan_ends_with_the_same_weights(tapes):
-    settings = Generator(size=32, width=4, blocks=1, pairs=80, beta=0)
+    settings = CycleGanConfig(size=32, width=4, blocks=1, pairs=80, beta=0)
     replayed, plain = (
         cyclegan_speed.train(settings, torch.device("cpu"), "float32", graphs=wanted)
         for wanted in (True, False)

@@ -13,16 +13,17 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from defectfarm import api
 from defectfarm.errors import UserError
-from defectfarm.models.auto import Auto
-from defectfarm.models.catalogue import build
-from defectfarm.models.classifier import Classifier, Shape
-from defectfarm.models.company import Company
-from defectfarm.models.kernel_head import KernelHead
-from defectfarm.models.lesson import Lesson, Training
-from defectfarm.models.stacks import Stacked
-from defectfarm.models.tensors import as_images
-from defectfarm.models.trial import Verdict, compare
-from defectfarm.models.worker import Worker
+from defectfarm.models.classifier import Classifier
+from defectfarm.training.inputs import Shape
+from defectfarm.models.classifiers.auto import Auto
+from defectfarm.models.classifiers.kernel_head import KernelHead
+from defectfarm.models.classifiers.model_selection import TrialOutcome, compare
+from defectfarm.models.registry import build
+from defectfarm.training.batcher import ModelBatcher
+from defectfarm.training.context import TrainContext
+from defectfarm.training.inputs import FitInputs, Training
+from defectfarm.training.stacked import Stacked
+from defectfarm.training.tensors import as_images
 from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, assignment, run_inline
 
 LABELS = np.arange(60) % 3
@@ -31,9 +32,9 @@ PIXELS = torch.from_numpy((NOISE + 150 * np.eye(3)[LABELS, None, None]).astype(n
 SHAPE, EVERY = Shape(3, 16, 3), np.arange(60)
 
 
-def lesson(count, seed=0, pixels=PIXELS, round_=None, **training):
+def inputs(count, seed=0, pixels=PIXELS, round_=None, **training):
     training = Training(**{"epochs": 20} | training)
-    return Lesson(
+    return FitInputs(
         pixels, EVERY[:count], LABELS[:count], training, seed, round_, unlabelled=EVERY[count:50]
     )
 
@@ -60,10 +61,10 @@ def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
     untrained_weights, monkeypatch, trials, chosen
 ):
     leads = iter(trials)
-    monkeypatch.setattr(Auto, "_trial", lambda *_: Verdict(0.5, 0.5, next(leads)))
+    monkeypatch.setattr(Auto, "_trial", lambda *_: TrialOutcome(0.5, 0.5, next(leads)))
     model, found = build("auto", SHAPE), []
     for count in (6, 9, 12):  # 9 labels are too few for a new trial
-        model.fit(lesson(count, epochs=1), Worker())
+        model.fit(inputs(count, epochs=1), TrainContext())
         found.append(model.outcome("auto")[0])
     assert found == [chosen[0], *chosen]
     (resumed := build("auto", SHAPE)).load_training_state(copy.deepcopy(model.training_state()))
@@ -83,14 +84,14 @@ def test_a_learner_is_not_judged_by_its_hardest_images_alone():
                 (images.flatten() * 255 == self.blind_to).long()
             ]
 
-        def learn(self, lesson, worker):
+        def learn(self, inputs, context):
             self.seen.fill_(True)
 
     # Nine in ten labels are of a kind that is one in ten of the pool.
     kinds = torch.from_numpy(np.r_[np.arange(90) % 10 > 0, np.arange(300) % 10 == 0]).byte()
     pixels, rows = kinds.view(-1, 1, 1, 1), np.arange(390)
-    queried = Lesson(pixels, rows[:90], np.zeros(90, int), unlabelled=rows[90:])
-    verdict = compare(lambda: (Expert(1), Expert(2)), queried, Worker())
+    queried = FitInputs(pixels, rows[:90], np.zeros(90, int), unlabelled=rows[90:])
+    verdict = compare(lambda: (Expert(1), Expert(2)), queried, TrainContext())
     assert verdict[:2] == pytest.approx((0.9, 1), abs=0.03)
 
 
@@ -112,7 +113,7 @@ def test_the_pool_is_learnt_from_and_nothing_beyond_it():
     def weights(changed=slice(0), **training):
         pixels, model = PIXELS.clone(), build("compact", SHAPE)
         pixels[changed] = 255 - pixels[changed]
-        model.fit(lesson(12, pixels=pixels, **training), Worker())
+        model.fit(inputs(12, pixels=pixels, **training), TrainContext())
         return model.head.weight
 
     assert torch.equal(weights(), weights(slice(50, None)))
@@ -122,19 +123,22 @@ def test_the_pool_is_learnt_from_and_nothing_beyond_it():
 
 @pytest.mark.parametrize("name", ["compact", "squeezenet", "mlp"])
 def test_a_stack_takes_the_steps_that_each_network_would_take_alone(name):
-    def two_rounds(model, seed, worker):
+    def two_rounds(model, seed, context):
         for round_ in range(2):  # the third network's longer course cannot join the others
             model.fit(
-                lesson(9 + seed, seed, round_=round_, epochs=3 + seed // 2, precision="float32"),
-                worker,
+                inputs(9 + seed, seed, round_=round_, epochs=3 + seed // 2, precision="float32"),
+                context,
             )
 
     alone, stacked = ([build(name, SHAPE, seed) for seed in range(3)] for _ in range(2))
     for seed, model in enumerate(alone):
-        two_rounds(model, seed, Worker())
-    company = Company()
-    company.run(
-        [partial(two_rounds, m, seed, Worker(company=company)) for seed, m in enumerate(stacked)]
+        two_rounds(model, seed, TrainContext())
+    batcher = ModelBatcher()
+    batcher.run(
+        [
+            partial(two_rounds, m, seed, TrainContext(batcher=batcher))
+            for seed, m in enumerate(stacked)
+        ]
     )
     for one, other in zip(alone, stacked, strict=True):
         assert other.predict(PIXELS, EVERY) == pytest.approx(one.predict(PIXELS, EVERY), abs=0.01)
@@ -153,13 +157,13 @@ def test_a_stack_has_a_batch_norm_that_runs_on_cuda(monkeypatch):
 
 
 def test_a_failure_ends_the_whole_company():
-    company = Company()
+    batcher = ModelBatcher()
 
     def fail():
         raise UserError("no")
 
     with pytest.raises(UserError, match="no"):
-        company.run([lambda: company.together("kind", 1, print), fail])
+        batcher.run([lambda: batcher.together("kind", 1, print), fail])
 
 
 def test_a_stacked_simulation_gives_the_plain_ones_curves(wafers, monkeypatch):
@@ -180,11 +184,11 @@ def test_a_stacked_simulation_gives_the_plain_ones_curves(wafers, monkeypatch):
 def test_a_pupil_follows_its_teacher_and_is_what_gets_promoted(wafers):
     job = {"kind": "distil", "size": 16, "epochs": 40, "pupil_steps": 600}
     run = run_inline(QUICK_TRAINING | job)
-    teacher, pupil = (
+    teacher, student = (
         (run.unit_folder(f"{arm}-seed0") / "guesses.parquet").read_table().guess
         for arm in ("teacher", "pupil")
     )
-    assert (teacher == pupil).mean() > 0.85 > teacher.value_counts(normalize=True).max()
+    assert (teacher == student).mean() > 0.85 > teacher.value_counts(normalize=True).max()
     assert api.promote(run.id, "pupil")["origin"]["unit"] == "pupil-seed0"
     api.delete("models", "pupil")
 

@@ -9,7 +9,7 @@ import torch
 from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
-from defectfarm.models.catalogue import build
+from defectfarm.models.registry import build
 from defectfarm.registry import promotion
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel

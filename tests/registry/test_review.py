@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
-from defectfarm.labelling.finishing import store_labels
-from defectfarm.labelling.ledger import Event, Ledger
-from defectfarm.models.transfer import Frozen
+from defectfarm.console.event_log import Event, EventLog
+from defectfarm.console.finishing import store_labels
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.review import EVIDENCE, Evidence
 from tests.helpers import QUICK_TRAINING, run_inline, write_classes
@@ -52,7 +52,7 @@ def test_out_of_fold_answers_add_evidence_but_never_for_queried_labels(
     evidence = evidence_of(table.assign(label=table.label.mask(table.index < 16, "")), tmp_path)
     assert (evidence.out_of_fold, len(evidence.right)) == (130, 134)
     assert Bundle.open("lot").record.review.automatic_share > 0.9
-    ledger = Ledger(Dataset.open("lot"))
+    ledger = EventLog(Dataset.open("lot"))
     for label, ids in ledger.dataset.table.id[:16].groupby(table.label):
         ledger.record(Event(action="label", by="Ana", name=label, defects=ids.tolist()))
     store_labels("lot")
@@ -71,7 +71,7 @@ def test_an_out_of_fold_answer_comes_from_a_head_that_never_saw_its_wafer(
     monkeypatch.setattr(
         Frozen,
         "cross_validate",
-        lambda self, lesson, folds: cross_validate(self, lesson, np.arange(len(folds)) // 30),
+        lambda self, inputs, folds: cross_validate(self, inputs, np.arange(len(folds)) // 30),
     )
     assert np.mean(honest.right) < 0.7 < np.mean(promoted_evidence().right)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from defectfarm import api
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor

@@ -5,7 +5,7 @@ import pytest
 
 from defectfarm import api
 from defectfarm.evaluation.intervals import Interval
-from defectfarm.reports.page import comparison
+from defectfarm.evaluation.verdicts import comparison
 from tests.helpers import QUICK_COMPARISON, QUICK_SIMULATION, QUICK_SYNTHESIS, run_inline
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\nope$ 欠陥"

@@ -14,8 +14,9 @@ from PIL import Image
 
 from defectfarm import api
 from defectfarm.data import images
-from defectfarm.models.recognisers import RECOGNISERS
-from defectfarm.serving.settings import MAX_BODY_BYTES, MAX_IMAGES
+from defectfarm.models.anomaly import DETECTORS
+from defectfarm.serving.settings import MAX_IMAGES
+from defectfarm.web.bodies import MAX_BODY_BYTES
 from tests.helpers import QUICK_COMPARISON, ROOT, run_inline, wait_for
 
 
@@ -138,7 +139,7 @@ def test_an_example_client(address, defects, manifest, example):
     assert output.startswith(label) or f'"label":"{label}"' in output
 
 
-@pytest.mark.parametrize("name", RECOGNISERS)
+@pytest.mark.parametrize("name", DETECTORS)
 def test_a_recogniser_is_served_with_the_answers_of_its_run(
     address, epoxy, untrained_weights, name
 ):

@@ -6,16 +6,15 @@ import torch
 from pytorch_msssim import ssim
 
 from defectfarm.errors import UserError
-from defectfarm.models.lesson import Style
 from defectfarm.models.pretrained import VGG16, load_weights
-from defectfarm.models.worker import Worker
-from defectfarm.synthesis import checks, networks, remedies, training
+from defectfarm.synthesis import baselines, checks, networks, training
+from defectfarm.synthesis.checks import make
+from defectfarm.synthesis.config import CycleGanConfig
 from defectfarm.synthesis.cyclegan import CycleGan
 from defectfarm.synthesis.losses import CycleLoss, perceptual_on
-from defectfarm.synthesis.making import make
-from defectfarm.synthesis.matching import likest_first
-from defectfarm.synthesis.region import Region
-from defectfarm.synthesis.settings import Generator
+from defectfarm.synthesis.region import Region, likest_first
+from defectfarm.training.context import TrainContext
+from defectfarm.training.inputs import Style
 from defectfarm.workspace.storage import Location
 from tests.benchmarks.yardsticks import plain_cyclegan
 from tests.helpers import TINY_GENERATOR
@@ -37,16 +36,18 @@ def spotted(pixels):
 GOOD, DEFECTIVE = blotchy(40, 0), spotted(blotchy(16, 1))
 
 
-def gan(worker=None, centred=False, **changes):
-    settings = Generator(**TINY_GENERATOR | changes)
-    return CycleGan(settings, Region.of(settings, centred), 1, 0, worker or Worker(), Style())
+def gan(context=None, centred=False, **changes):
+    settings = CycleGanConfig(**TINY_GENERATOR | changes)
+    return CycleGan(
+        settings, Region.of(settings, centred), 1, 0, context or TrainContext(), Style()
+    )
 
 
 def test_the_full_preset_has_the_yardsticks_networks():
     images = torch.rand(2, 3, 32, 32)
     for ours, plain in [
-        (networks.Translator(3, 4, 6, None), plain_cyclegan.generator(4)),
-        (networks.critic(3, 4), plain_cyclegan.discriminator(4)),
+        (networks.Generator(3, 4, 6, None), plain_cyclegan.generator(4)),
+        (networks.discriminator(3, 4), plain_cyclegan.discriminator(4)),
     ]:
         ours_and_theirs = (
             [m for m in n.modules() if "Conv" in type(m).__name__] for n in (ours, plain)
@@ -62,7 +63,7 @@ def test_the_cycle_loss_is_the_libraries_in_either_precision(untrained_weights):
     library = perceptual_on(CPU).lpips(back, real).mean()
     structure = 1 - ssim((back + 1) / 2, (real + 1) / 2, data_range=1)
     expected = torch.stack([2 * (back - real).abs().mean(), 3 * library, 4 * structure])
-    loss = CycleLoss(Generator(alpha=2, beta=3, gamma=4), 3, CPU)
+    loss = CycleLoss(CycleGanConfig(alpha=2, beta=3, gamma=4), 3, CPU)
     torch.testing.assert_close(loss(back, real, "float32"), expected)
     torch.testing.assert_close(loss(back, real, "auto"), expected, rtol=0.02, atol=0)
 
@@ -101,25 +102,25 @@ def test_it_learns_a_plain_defect_from_16_images():
 
 def test_an_edit_stays_inside_its_region_at_any_size():
     local, crops = gan(centred=True, size=64), blotchy(3, 0, 128)
-    changed = local.region.translate(local.makers[1], crops) != crops
+    changed = local.region.translate(local.generators[1], crops) != crops
     assert changed.sum() == changed[:, 32:96, 32:96].sum() > 0
 
 
 def test_a_bad_loss_stops_the_run_and_its_last_checkpoint_ends_the_same(tmp_path):
-    def worker():
-        return Worker(checkpoint=Location(str(tmp_path)) / "saved", checkpoint_seconds=0)
+    def context():
+        return TrainContext(checkpoint=Location(str(tmp_path)) / "saved", checkpoint_seconds=0)
 
-    whole, broken, resumed = (gan(w, pairs=120, gamma=1) for w in (None, worker(), worker()))
+    whole, broken, resumed = (gan(w, pairs=120, gamma=1) for w in (None, context(), context()))
     training.train(whole, GOOD, DEFECTIVE, 0)
 
     def poison_after_80_pairs(message, share):
         if message.startswith("80 "):
             broken.cycle_loss._window *= torch.nan
 
-    broken.worker.progress = poison_after_80_pairs
+    broken.context.progress = poison_after_80_pairs
     with pytest.raises(UserError, match=r"stopped at 120 pairs: .*the ssim loss"):
         training.train(broken, GOOD, DEFECTIVE, 0)
-    assert worker().restore()["log"]["steps"] == 20
+    assert context().restore()["log"]["steps"] == 20
     training.train(resumed, GOOD, DEFECTIVE, 0)
     for part in ("makers", "critics", "averaged", "pools"):
         torch.testing.assert_close(resumed.state()[part], whole.state()[part], rtol=0, atol=0)
@@ -148,7 +149,7 @@ def test_pasting_carries_the_defect_and_leaves_the_originals(centred):
     defects = GOOD[:4].clone()
     place = (slice(None), *[slice(14, 18) if centred else slice(3, 7)] * 2)
     defects[place] = 0
-    good, defective = remedies.paste(GOOD, defects, 50, torch.Generator().manual_seed(0), centred)
+    good, defective = baselines.paste(GOOD, defects, 50, torch.Generator().manual_seed(0), centred)
     assert (defective[place] == 0).all()
     assert min(good.min(), GOOD.min()) >= 100
 
@@ -168,6 +169,6 @@ def test_the_likest_good_images_come_first_however_they_are_turned():
 
 def test_black_and_white_data_gives_black_and_white_defects():
     binary, untrained = (GOOD[:5] > 150).byte() * 255, gan()
-    made = make(untrained.makers[1], untrained.region, binary, binary, 100, turns=True)
+    made = make(untrained.generators[1], untrained.region, binary, binary, 100, turns=True)
     assert made.crops.unique().tolist() == [0, 255]
     assert made.sources.tolist() == [0, 1, 2, 3, 4] * 8

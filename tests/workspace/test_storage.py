@@ -9,7 +9,7 @@ import pytest
 from defectfarm.errors import UserError
 from defectfarm.workspace.cache import cached_array
 from defectfarm.workspace.records import Record, now
-from defectfarm.workspace.runs import HEARTBEAT, Run, State
+from defectfarm.workspace.runs import HEARTBEAT, Run, RunState
 from defectfarm.workspace.storage import checked_name, home
 from tests.helpers import needs_namespaces
 
@@ -43,9 +43,9 @@ def test_a_failed_write_names_the_place(workspace):
 
 def test_a_run_without_a_heartbeat_is_interrupted(workspace):
     run = Run(home() / "runs" / "a")
-    run.set_state(State(status="running"))
+    run.set_state(RunState(status="running"))
     assert run.state().status == "running"
-    run.set_state(State(status="running", created=now() - 20 * HEARTBEAT))
+    run.set_state(RunState(status="running", created=now() - 20 * HEARTBEAT))
     assert run.state().status == "interrupted"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from defectfarm.active.candidates import Candidates, Vectors
-from defectfarm.data.datasets import Rows
+from defectfarm.data.store.datasets import Rows
 
 _SHORTLIST = 3000
 _CLUSTERED = 4096

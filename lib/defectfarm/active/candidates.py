@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from defectfarm.data.datasets import Rows
+from defectfarm.data.store.datasets import Rows
 from defectfarm.evaluation.metrics import Floats
 
 Vectors = NDArray[Any]

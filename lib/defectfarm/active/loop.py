@@ -1,4 +1,4 @@
-"""The active learning loop: fit on the labels in hand, rank the pool, filter, ask."""
+"""The active learning loop: fit on the labels in hand, rank the pool, filter, ask, and stop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,20 +6,47 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from defectfarm.active.batches import herd
 from defectfarm.active.candidates import Candidates, Vectors
-from defectfarm.active.plan import Plan
+from defectfarm.active.config import ActiveLearningConfig
 from defectfarm.active.spatial import Batch, WaferMap, filter_queries
-from defectfarm.active.stopping import StopRule
-from defectfarm.active.strategies import STRATEGIES
-from defectfarm.data.datasets import Rows, shuffled
+from defectfarm.active.strategies import rank
+from defectfarm.data.store.datasets import Rows, shuffled
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats, Labels
 from defectfarm.models.classifier import Classifier
-from defectfarm.models.lesson import Lesson
-from defectfarm.models.worker import State, Worker
+from defectfarm.training.context import StateDict, TrainContext
+from defectfarm.training.crops import Crops
+from defectfarm.training.inputs import FitInputs
+
+_QUIET_ROUNDS = 2
+_FEWEST_NEW_LABELS = 25
+
+
+@dataclass
+class StopRule:
+    labels: int = 0
+    predictions: list[int] = field(default_factory=list)
+    changes: list[float] = field(default_factory=list)
+    """The share of answers that each round changed, for 100 labels."""
+
+    def see(self, labels: int, predictions: Labels, is_unlabelled: NDArray[np.bool_]) -> None:
+        if self.predictions and labels - self.labels < _FEWEST_NEW_LABELS:
+            return
+        if self.predictions:
+            changed = (predictions != self.predictions)[is_unlabelled].sum() / (
+                is_unlabelled.sum() or 1
+            )
+            # A model that gives one answer to everything is steady, and has learnt nothing.
+            is_stuck = len(set(predictions)) == 1
+            self.changes.append(1.0 if is_stuck else float(changed * 100 / (labels - self.labels)))
+        self.labels, self.predictions = labels, predictions.tolist()
+
+    def is_met(self, under: float) -> bool:
+        return len(self.changes) >= _QUIET_ROUNDS and max(self.changes[-_QUIET_ROUNDS:]) < under
+
 
 _COVERED = 1000
 _WATCHED = 1000
@@ -30,12 +57,12 @@ def _no_rows() -> Rows:
 
 
 @dataclass
-class Loop:
+class ActiveLearner:
     """It knows only the labels that it has been given."""
 
-    plan: Plan
+    config: ActiveLearningConfig
     model: Classifier
-    pixels: Tensor
+    crops: Crops
     pool: Rows
     wafers: WaferMap
     seed: int
@@ -50,43 +77,36 @@ class Loop:
         self.rows = np.concatenate([self.rows, rows])
         self.labels = np.concatenate([self.labels, labels])
 
-    def first_rows(self, count: int, worker: Worker) -> Rows:
+    def first_rows(self, count: int, context: TrainContext) -> Rows:
         """With no label to go by: a cover of the pool's features, or else a random draw."""
         order = shuffled(self.pool, self.seed)
-        if self.plan.cover and self.plan.strategy != "random" and count < len(order):
+        if self.config.cover and self.config.strategy != "random" and count < len(order):
             sample = order[: max(_COVERED, 2 * count)]
-            if (found := self.model.describe_unlabelled(self.pixels, sample, worker)) is not None:
+            if (found := self.model.embed_unlabelled(self.crops, sample, context)) is not None:
                 points = found.cpu().numpy()
                 return sample[herd(points, np.ones(len(points)), points[:0], count)]
         return order[:count]
 
-    def fit(self, worker: Worker, on_progress: Callable[[int, int], None]) -> None:
-        round_ = None if self.plan.start == "all" else self.rounds_done
+    def fit(self, context: TrainContext, on_progress: Callable[[int, int], None]) -> None:
+        round_ = None if self.config.start == "all" else self.rounds_done
         unlabelled = np.setdiff1d(np.concatenate([self.pool, self.also_unlabelled]), self.rows)
-        lesson = Lesson(
-            self.pixels,
-            self.rows,
-            self.labels,
-            self.plan,
-            self.seed,
-            round_,
-            on_progress,
-            unlabelled,
+        inputs = FitInputs(
+            self.crops, self.rows, self.labels, self.seed, round_, on_progress, unlabelled
         )
-        self.model.fit(lesson, worker)
+        self.model.fit(inputs, context)
         self.rounds_done += 1
         watched = shuffled(self.pool, self.seed)[:_WATCHED]
-        guesses = self.model.predict(self.pixels, watched, self.plan.precision).argmax(1)
-        self.stop_rule.see(len(self.rows), guesses, ~np.isin(watched, self.rows))
+        predictions = self.model.predict(self.crops, watched, self.model.precision).argmax(1)
+        self.stop_rule.see(len(self.rows), predictions, ~np.isin(watched, self.rows))
 
     @property
-    def has_stopped_paying(self) -> bool:
-        return self.stop_rule.is_met(self.plan.stop_under)
+    def should_stop(self) -> bool:
+        return self.stop_rule.is_met(self.config.stop_under)
 
     def next_batch(self) -> Batch | None:
         """None once the budget, the rounds or the pool are used up."""
-        count = self.plan.wanted(len(self.rows))
-        if count <= 0 or self.rounds_done == self.plan.rounds:
+        count = self.config.wanted(len(self.rows))
+        if count <= 0 or self.rounds_done == self.config.rounds:
             return None
         candidates = self.candidates(count)
         return self.ask(candidates)[0] if len(candidates.rows) else None
@@ -95,25 +115,25 @@ class Loop:
         random = np.random.default_rng((self.seed, self.rounds_done))
         taken = self.rows if passed_over is None else np.concatenate([self.rows, passed_over])
         rows = random.permutation(np.setdiff1d(self.pool, taken))
-        preference = self._densities[rows] ** self.plan.density if self.plan.density else None
+        preference = self._densities[rows] ** self.config.density if self.config.density else None
         return Candidates(rows, self.examine, count, self.rows, random, preference)
 
     def ask(self, candidates: Candidates) -> tuple[Batch, Rows]:
         """The batch, and the whole ranking that it came from."""
-        ranking = STRATEGIES[self.plan.strategy](candidates)
+        ranking = rank(self.config.strategy, candidates)
         return filter_queries(
-            ranking, candidates.wanted, candidates, self.wafers, self.plan.filter
+            ranking, candidates.wanted, candidates, self.wafers, self.config.filter
         ), ranking
 
     def examine(self, rows: Rows) -> tuple[Floats, Vectors]:
-        logits, embeddings = self.model.examine(self.pixels, rows, self.plan.precision)
+        logits, embeddings = self.model.examine(self.crops, rows, self.model.precision)
         return softmax(logits), embeddings
 
     @cached_property
     def _densities(self) -> Floats:
-        return self.wafers.densities(self.plan.filter.eps)
+        return self.wafers.densities(self.config.filter.eps)
 
-    def state(self) -> State:
+    def state(self) -> StateDict:
         return {
             "model": self.model.training_state(),
             "rows": torch.from_numpy(self.rows),
@@ -122,7 +142,10 @@ class Loop:
             "stop_rule": vars(self.stop_rule),
         }
 
-    def load_state(self, state: State) -> None:
+    def load_state(self, state: StateDict) -> None:
         self.model.load_training_state(state["model"])
         self.rows, self.labels = state["rows"].numpy(), state["labels"].numpy()
-        self.rounds_done, self.stop_rule = state["rounds_done"], StopRule(**state["stop_rule"])
+        self.rounds_done, self.stop_rule = (
+            state["rounds_done"],
+            StopRule(*state["stop_rule"].values()),
+        )

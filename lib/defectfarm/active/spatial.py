@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from defectfarm.active.candidates import Candidates
-from defectfarm.data.datasets import Rows
-from defectfarm.data.splits import inspection_keys
+from defectfarm.data.defects import inspection_keys
+from defectfarm.data.store.datasets import Rows
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.settings import Settings
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from defectfarm.active import batches
 from defectfarm.active.candidates import Candidates
-from defectfarm.data.datasets import Rows
+from defectfarm.data.store.datasets import Rows
+from defectfarm.errors import UserError, suggestion
+from defectfarm.plugins import imported, is_import_path
 
 _FEW_LABELS = 150
 
@@ -44,3 +46,18 @@ STRATEGIES: dict[str, Callable[[Candidates], Rows]] = {
     "herding": batches.herding,
     "random": random,
 }
+
+
+def rank(strategy: str, pool: Candidates) -> Rows:
+    if strategy in STRATEGIES:
+        return STRATEGIES[strategy](pool)
+    ranking = np.asarray(imported(strategy)(pool))
+    if not np.array_equal(np.sort(ranking), np.sort(pool.rows)):
+        raise UserError(f"{strategy} must return each of `pool.rows` once, most wanted first.")
+    return ranking
+
+
+def names_a_strategy(name: str) -> str:
+    if name not in STRATEGIES and not (is_import_path(name) and callable(imported(name))):
+        raise ValueError(f"unknown strategy {name!r}. {suggestion(name, STRATEGIES)}")
+    return name

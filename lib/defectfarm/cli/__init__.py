@@ -5,12 +5,11 @@ import gc
 import io
 import sys
 
-from defectfarm.cli import deploying, labelling
+from defectfarm.cli import deploying
 from defectfarm.cli.commands import app
-from defectfarm.cli.output import printable
+from defectfarm.cli.common import printable
 from defectfarm.errors import UserError
 
-app.add_typer(labelling.app)
 app.add_typer(deploying.app)
 
 

@@ -7,9 +7,19 @@ import typer
 from typer import Argument, Option
 
 from defectfarm import api
-from defectfarm.cli.options import Columns, Image, Sources, pairs
-from defectfarm.cli.output import OF_A_RUN, Json, emit, emit_rows
-from defectfarm.cli.shelves import SHELVES, shelf_commands
+from defectfarm.cli.common import (
+    OF_A_RUN,
+    Columns,
+    Host,
+    Image,
+    Json,
+    Sources,
+    emit,
+    emit_rows,
+    pairs,
+    wait_until_interrupted,
+)
+from defectfarm.cli.listing import COLUMNS, listing_commands
 from defectfarm.errors import UserError
 from defectfarm.workspace.outputs import output_path
 
@@ -19,8 +29,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for shelf in SHELVES:
-    app.add_typer(shelf_commands(shelf), name=shelf)
+for shelf in COLUMNS:
+    app.add_typer(listing_commands(shelf), name=shelf)
 
 ByLot = Annotated[bool, Option("--split-by-lot", help="Keep each lot in one split.")]
 
@@ -138,3 +148,34 @@ def report(
         except OSError as error:
             raise UserError(f"Cannot write {out}: {error.strerror}.") from error
     emit(result | ({"report": str(out)} if out else {}), as_json)
+
+
+@app.command()
+def label(
+    dataset: str,
+    overrides: Annotated[
+        list[str] | None,
+        Argument(metavar="[key=value ...]", help="As for a simulation. They are kept."),
+    ] = None,
+    host: Host = "127.0.0.1",
+    port: int = 8001,
+    out: Annotated[Path | None, Option(help="Write a batch into this empty folder.")] = None,
+    count: Annotated[int, Option(min=1, help="Images in that batch.")] = 100,
+    back: Annotated[Path | None, Option(help="Record the labels in a batch's file.")] = None,
+    by: Annotated[str | None, Option(help="Who filled it in. Unset, this user.")] = None,
+    finish: Annotated[bool, Option("--finish", help="Store the labels, and train.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Label a data set on a page, while a model learns what to ask."""
+    settings = overrides or []
+    if bool(out) + bool(back) + finish > 1:
+        raise UserError("Give one of --out, --back and --finish at a time.")
+    if out:
+        emit(api.send_batch(dataset, out, *settings, count=count), as_json)
+    elif back:
+        emit(api.take_batch(dataset, back, by), as_json)
+    elif finish:
+        emit(api.finish_labelling(dataset, *settings), as_json, OF_A_RUN)
+    else:
+        with api.label(dataset, *settings, host=host, port=port) as address:
+            wait_until_interrupted(f"Open {address} to label")

@@ -7,13 +7,23 @@ import typer
 from typer import Option
 
 from defectfarm import api
-from defectfarm.cli.options import Columns, Host, Image, Sources, pairs
-from defectfarm.cli.output import Json, emit, emit_rows, printable, wait_until_interrupted
+from defectfarm.cli.common import (
+    Columns,
+    Host,
+    Image,
+    Json,
+    Sources,
+    emit,
+    emit_rows,
+    pairs,
+    printable,
+    wait_until_interrupted,
+)
 from defectfarm.errors import UserError
 
 app = typer.Typer()
 
-Precision = Annotated[
+PrecisionOption = Annotated[
     float | None, Option(help="How often answers that are not marked for review must be right.")
 ]
 _SHOWN = ["name", "version", "model", "known_classes", "summary"]
@@ -24,7 +34,7 @@ def promote(
     run: str,
     model: Annotated[str, Option("--as", help="The name to serve it under.")],
     unit: Annotated[str | None, Option(help="This unit, not the best on validation data.")] = None,
-    precision: Precision = None,
+    precision: PrecisionOption = None,
     force: Annotated[bool, Option("--force", help="Even if it is worse or lacks a class.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -41,7 +51,7 @@ def rollback(model: str, as_json: Json = False) -> None:
 @app.command()
 def review(
     model: str,
-    precision: Precision = None,
+    precision: PrecisionOption = None,
     below: Annotated[float | None, Option(help="The confidence itself.")] = None,
     as_json: Json = False,
 ) -> None:

@@ -1,1 +1,1 @@
-"""Images, manifests, splits, stored data sets and generated demo data."""
+"""Images and their crops, the readers of sources, stored data sets and demo data."""

@@ -1,5 +1,6 @@
 """Reads frames from image files and from the pages of stacks."""
 
+import hashlib
 import io
 import os
 import stat
@@ -28,6 +29,10 @@ class Loaded(NamedTuple):
         if self.file is None:
             np.save(buffer := io.BytesIO(), self.frame)
         return self.file or buffer.getvalue()
+
+
+def content_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:24]
 
 
 def unpack(content: bytes) -> images.Frame:

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from defectfarm.evaluation.intervals import Interval, group_weights, paired_difference
+from defectfarm.evaluation.intervals import Interval, group_weights, over_seeds, paired_difference
 from defectfarm.evaluation.metrics import Floats, Labels, Measure, class_counts, scores_from_counts
 
 
 @dataclass(frozen=True)
-class Guesses:
+class CurvePredictions:
     """One seed's answers for the same images, round by round."""
 
     labels: Labels
-    guesses: Labels
+    predictions: Labels
     """Rounds × images."""
 
 
@@ -39,8 +40,8 @@ def common_grid(curves: Sequence[Labels]) -> Labels:
 
 
 def compare_areas(
-    first: Sequence[Guesses],
-    second: Sequence[Guesses],
+    first: Sequence[CurvePredictions],
+    second: Sequence[CurvePredictions],
     truth: Labels,
     groups: Labels,
     classes: int,
@@ -55,9 +56,12 @@ def compare_areas(
         counts = np.tensordot(weights, class_counts(truth, guess, groups, classes), 1)
         return scores_from_counts(counts)[measure]
 
-    def areas(seeds: Sequence[Guesses]) -> Floats:
+    def areas(seeds: Sequence[CurvePredictions]) -> Floats:
         return np.stack(
-            [area(seed.labels, np.stack([*map(resampled, seed.guesses)]), limit) for seed in seeds]
+            [
+                area(seed.labels, np.stack([*map(resampled, seed.predictions)]), limit)
+                for seed in seeds
+            ]
         )
 
     return paired_difference(areas(first), areas(second), weights.shape[1])
@@ -68,3 +72,24 @@ def elbow(places: Floats, scores: Floats) -> float:
     places, scores = places[: scores.argmax() + 1], scores[: scores.argmax() + 1]
     above = scores - np.interp(places, places[[0, -1]], scores[[0, -1]])
     return float(places[above.argmax()] if above.max() > 0 else places[-1])
+
+
+@dataclass(frozen=True)
+class MeanCurve:
+    labels: Labels
+    scores: list[Interval]
+
+    @classmethod
+    def of(cls, rounds: pd.DataFrame, measure: str) -> "MeanCurve":
+        """A filter makes seeds buy different counts, so each is interpolated."""
+        seeds = [rows for _, rows in rounds.groupby("seed")]
+        grid = common_grid([rows.labels.to_numpy() for rows in seeds])
+        heights = np.stack([np.interp(grid, rows.labels, rows[measure]) for rows in seeds])
+        return cls(grid, [over_seeds(column) for column in heights.T])
+
+    def labels_for(self, target: float) -> int | None:
+        return labels_to_reach(self.labels, np.array([s.mean for s in self.scores]), target)
+
+
+def mean_curves(rounds: pd.DataFrame, measure: str) -> dict[str, MeanCurve]:
+    return {arm: MeanCurve.of(rows, measure) for arm, rows in rounds.groupby("arm", sort=False)}

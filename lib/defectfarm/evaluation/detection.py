@@ -8,7 +8,16 @@ from scipy.special import betaincinv
 from defectfarm.evaluation.intervals import Interval, over_seeds
 from defectfarm.evaluation.metrics import Flags, Floats
 
-Measure = Literal["auroc", "recall_at_5pct_false_alarms", "recall_at_1pct_false_alarms"]
+DetectionMeasure = Literal["auroc", "recall_at_5pct_false_alarms", "recall_at_1pct_false_alarms"]
+Method = tuple[str, str]
+"""An anomaly detector and an augmentation."""
+METHOD = ["recogniser", "augmentation"]
+"""Their columns in a table."""
+
+
+def method_name(method: Method) -> str:
+    detector, augmentation = method
+    return f"{detector} with {'no augmentation' if augmentation == 'none' else augmentation}"
 
 
 def roc(margins: Floats, defective: Flags, weights: Floats | None = None) -> tuple[Floats, Floats]:

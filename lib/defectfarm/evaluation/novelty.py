@@ -3,6 +3,7 @@
 Every model gets statistics of light, contrast, grain and colour. Some add their own embedding.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -18,14 +19,14 @@ _USUAL_SHARE = 0.99
 _ALLOWANCE = 1.25
 
 
-Views = dict[str, Floats]
+Descriptors = dict[str, Floats]
 """Ways to describe some crops, each with one row a crop."""
 
 
-def views(pixels: Pixels, embedding: Floats | None) -> Views:
-    return {"statistics": statistics(pixels)} | (
-        {} if embedding is None else {"embedding": embedding}
-    )
+def descriptors(views: Sequence[Pixels], embedding: Floats | None) -> Descriptors:
+    """`views` are those of the same crops."""
+    found = {"statistics": np.hstack([statistics(view) for view in views])}
+    return found | ({} if embedding is None else {"embedding": embedding})
 
 
 def is_flat(pixels: Pixels) -> NDArray[np.bool_]:
@@ -37,8 +38,8 @@ def is_flat(pixels: Pixels) -> NDArray[np.bool_]:
 
 
 @dataclass(frozen=True)
-class Familiarity:
-    """Of one view."""
+class OutOfDistribution:
+    """Tests one descriptor against those of the training crops."""
 
     references: Floats
     """Training crops."""
@@ -71,10 +72,10 @@ class Familiarity:
 
 
 def unfamiliar(
-    known: dict[str, Familiarity], pixels: Pixels, embedding: Floats | None
+    known: dict[str, OutOfDistribution], views: Sequence[Pixels], embedding: Floats | None
 ) -> list[bool]:
-    far = (known[name].is_far(found) for name, found in views(pixels, embedding).items())
-    return list(np.any([is_flat(pixels), *far], 0).tolist())
+    far = (known[name].is_far(found) for name, found in descriptors(views, embedding).items())
+    return list(np.any([is_flat(views[0]), *far], 0).tolist())
 
 
 def statistics(pixels: Pixels) -> Floats:

@@ -3,72 +3,76 @@
 from typing import Annotated, Literal
 
 import numpy as np
-import torch
 from pydantic import Field
 
-from defectfarm.data.datasets import Dataset, shuffled
+from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.store.datasets import Dataset, shuffled
 from defectfarm.errors import UserError
 from defectfarm.experiments.job import Job, Outcome, Unit
-from defectfarm.models.catalogue import RECOGNISER, build
-from defectfarm.models.classifier import Shape
-from defectfarm.models.lesson import Lesson, Training
-from defectfarm.models.pretrained import weights_file
-from defectfarm.models.recognisers import RECOGNISERS
-from defectfarm.models.recognisers.clusters import Clusters
-from defectfarm.models.worker import Worker
+from defectfarm.models.anomaly.clusters import Clusters
+from defectfarm.models.registry import (
+    CLUSTERS_PREFIX,
+    DETECTOR_PREFIX,
+    DETECTORS,
+    build,
+    model_class,
+    names_a_model,
+)
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.reports.page import Gallery, Picture, Report, Section
+from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import JoinedCrops
+from defectfarm.training.inputs import FitInputs, Shape
 from defectfarm.workspace.runs import Run
 
 _SHOWN = 24
 
 
-class ClusterJob(Training, Job):
+class ClusterJob(Job):
+    aliases = {"model": "recogniser"}
+    fixed_model_keys = {"class_weights"}
+
     kind: Literal["cluster"] = "cluster"
     seeds: int = Field(1, ge=1, le=1)
     """One, since names hold only for the clusters that were looked at."""
-    recogniser: Literal["vgg16_kmeans", "autoencoder_kmeans"] = "vgg16_kmeans"
-    """Whose features are clustered."""
+    recogniser: Annotated[str, names_a_model(CLUSTERS_PREFIX)] = "vgg16_kmeans"
+    """Whose features are clustered: `vgg16_kmeans`, `autoencoder_kmeans`, `timm/NAME` or
+    `package.module:Class`. The key `model` means the same."""
     images: int = Field(4000, ge=3)
     """The most images to draw from the train split."""
     names: Annotated[list[str], Field(min_length=2, max_length=2)] = ["first", "second"]
     """Look at the report, then run again with the two clusters' names, in its order."""
 
+    def model_names(self) -> list[str]:
+        prefix = DETECTOR_PREFIX if self.recogniser in DETECTORS else CLUSTERS_PREFIX
+        return [prefix + self.recogniser]
+
+    def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
+        return super().preprocessing(dataset, model_class(*self.model_names()).usual_size)
+
     def check(self, dataset: Dataset) -> None:
-        kind = RECOGNISERS[self.recogniser]
-        kind.check_size(self.recogniser, self.preprocessing(dataset, kind.usual_size).size)
+        model_class(*self.model_names()).check(self.recogniser, self.preprocessing(dataset).size)
         if len(dataset.rows("train")) < 3:
             raise UserError(f"{dataset.title} has too few images in its train split to cluster.")
         if self.names[0] == self.names[1]:
             raise UserError("The two clusters need different names.")
-        if kind.backbone_type:
-            weights_file(kind.backbone_type.weights)
 
-    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
-        preprocessing = self.preprocessing(dataset, RECOGNISERS[self.recogniser].usual_size)
-        model = build(
-            RECOGNISER + self.recogniser,
-            Shape.of(preprocessing, self.names),
-            unit.seed,
-            worker.device,
-        )
+    def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
+        [name], preprocessing = self.model_names(), self.preprocessing(dataset)
+        shape = Shape.of(preprocessing, self.names)
+        model = build(name, shape, self.model_values(), unit.seed, context.device)
         assert isinstance(model, Clusters)
         model.load_pretrained()
         rows = shuffled(dataset.rows("train"), unit.seed)[: self.images]
-        pixels = torch.from_numpy(dataset.pixels(preprocessing))
-        described = model.describe(pixels, rows, self.precision, worker)
-        model.fit(
-            Lesson(described, np.arange(len(rows)), np.zeros_like(rows), self, unit.seed), worker
+        crops, every = (
+            JoinedCrops([(context.crops(dataset, preprocessing), rows)]),
+            np.arange(len(rows)),
         )
-        card = ModelCard(
-            model=RECOGNISER + self.recogniser,
-            preprocessing=preprocessing,
-            classes=self.names,
-            scores={},
-        )
-        points = model.principal_components(described).assign(row=rows)
-        return Outcome({"pca": points}, TrainedModel(model, card))
+        model.fit(FitInputs(crops, every, np.zeros_like(rows), unit.seed), context)
+        card = ModelCard(model=name, preprocessing=preprocessing, classes=self.names, scores={})
+        points = model.principal_components(crops, every, context).assign(row=rows)
+        return Outcome({"pca": points}, TrainedModel.of(model, card))
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         from defectfarm.reports.detection_plots import pca_picture  # workers need no plotting
@@ -79,16 +83,17 @@ class ClusterJob(Training, Job):
             cluster=points.cluster.to_numpy()
         )
         (run.folder / "clusters.parquet").write_table(found)
-        pixels = dataset.pixels(
-            self.preprocessing(dataset, RECOGNISERS[self.recogniser].usual_size)
-        )
+        pixels = dataset.pixels(preprocessing := self.preprocessing(dataset))
         sections = [
             Section("Clusters", [pca_picture(points, {"cluster": "cluster"}, "The train split.")])
         ]
         sizes = {name: int((points.cluster == name).sum()) for name in self.names}
         for name in self.names:
             rows = points.row[points.cluster == name][:_SHOWN]
-            pictures = [Picture.of_pixels(pixels[row], dataset.table.image[row]) for row in rows]
+            pictures = [
+                Picture.of_pixels(preprocessing.side_by_side(pixels[row]), dataset.table.image[row])
+                for row in rows
+            ]
             sections.append(Section(f"A random sample of {name}", [Gallery(pictures)]))
         verdict = [
             f"k-means put {' and '.join(f'{n:,} images in {name}' for name, n in sizes.items())}.",

@@ -6,10 +6,10 @@ from time import perf_counter
 
 import torch
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.experiments.execution import fixed_threads
 from defectfarm.experiments.job import Job, Unit
-from defectfarm.models.worker import Worker
+from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import Location
 
@@ -49,7 +49,7 @@ def _probe(job: Job, unit: Unit, dataset: Dataset, device: torch.device) -> Esti
     began = perf_counter()
     try:
         with fixed_threads(job):
-            job.run_unit(unit, dataset, Worker(device, progress=progress), Run(Location("")))
+            job.run_unit(unit, dataset, TrainContext(device, progress=progress), Run(Location("")))
     except _ProbeOverError:
         (last, done), timed = marks[-1], [(at, share) for at, share in marks if share is not None]
         if done is None or done <= timed[0][1]:

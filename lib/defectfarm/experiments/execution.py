@@ -14,21 +14,21 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import defectfarm
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import StorageError
 from defectfarm.experiments.job import Job, Unit
-from defectfarm.models.company import Company
-from defectfarm.models.worker import Milestone, Worker
 from defectfarm.settings import to_yaml
+from defectfarm.training.batcher import ModelBatcher
+from defectfarm.training.context import Milestone, TrainContext
 from defectfarm.workspace.outages import waiting_out_outages
-from defectfarm.workspace.runs import Run, RunRecord, State, UnitRecord
+from defectfarm.workspace.runs import Run, RunRecord, RunState, UnitRecord
 from defectfarm.workspace.storage import Location, home, unique_stamp
 
 _SECONDS_BETWEEN_PROGRESS = 2
 
 
 @dataclass(frozen=True)
-class Assignment:
+class JobRun:
     """All that a worker needs to know. It is small, since the pixels are not in it."""
 
     run: Run
@@ -38,7 +38,7 @@ class Assignment:
     """Set for a sweep's trial, which shows its progress there and keeps no models."""
 
     @classmethod
-    def create(cls, job: Job, dataset: Dataset, name: str | None = None) -> "Assignment":
+    def create(cls, job: Job, dataset: Dataset, name: str | None = None) -> "JobRun":
         record = RunRecord(
             kind=job.kind,
             job={},
@@ -49,7 +49,7 @@ class Assignment:
         )
         work = cls(Run(home() / "runs" / (name or f"{job.kind}-{unique_stamp()}")), job, dataset)
         try:
-            work.run.set_state(State(status="running"))
+            work.run.set_state(RunState(status="running"))
             work.store_job(record)
         except StorageError:
             work.run.folder.delete()
@@ -83,9 +83,9 @@ class Assignment:
     def execute_together(self, units: list[Unit], device: torch.device) -> None:
         if len(units) == 1:
             return self.execute(units[0], device)
-        company = Company()
+        batcher = ModelBatcher()
         with fixed_threads(self.job):  # for the whole, since the units end in any order
-            company.run([partial(self.execute, unit, device, company=company) for unit in units])
+            batcher.run([partial(self.execute, unit, device, batcher=batcher) for unit in units])
 
     @waiting_out_outages()
     def execute(
@@ -94,8 +94,8 @@ class Assignment:
         device: torch.device,
         rank: int = 0,
         world_size: int = 1,
-        milestone: Milestone = Worker.milestone,
-        company: Company | None = None,
+        milestone: Milestone = TrainContext.milestone,
+        batcher: ModelBatcher | None = None,
     ) -> None:
         """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint."""
         if not self.dataset.folder.exists():  # on a node that joined after the first check
@@ -104,12 +104,12 @@ class Assignment:
             return
         folder, began = self.run.unit_folder(unit.name), time.perf_counter()
         checkpoint, progress = folder / "checkpoint.pt", self.progress(unit.name)
-        worker = Worker(device, rank, world_size, checkpoint=checkpoint, milestone=milestone)
-        worker.checkpoint_seconds, worker.company = self.job.checkpoint_seconds, company
+        context = TrainContext(device, rank, world_size, checkpoint=checkpoint, milestone=milestone)
+        context.checkpoint_seconds, context.batcher = self.job.checkpoint_seconds, batcher
         if rank == 0:
-            worker.progress = _progress_writer(progress)
+            context.progress = _progress_writer(progress)
         with fixed_threads(self.job):
-            outcome = self.job.run_unit(unit, self.dataset, worker, self.run)
+            outcome = self.job.run_unit(unit, self.dataset, context, self.run)
         if rank > 0:
             return
         for name, table in outcome.tables.items():

@@ -1,26 +1,25 @@
 """What all jobs share. A kind lists its units of work, runs one, and summarises them all."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pandas as pd
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 
-from defectfarm.data.datasets import Dataset, Rows
 from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
-from defectfarm.evaluation.baseline import Baseline
+from defectfarm.evaluation.verdicts import Baseline
 from defectfarm.models.classifier import Classifier
-from defectfarm.models.worker import Worker
+from defectfarm.models.registry import is_default, listed_keys, model_class
 from defectfarm.registry.trained import TrainedModel
-from defectfarm.settings import Settings
+from defectfarm.reports.page import Report
+from defectfarm.settings import Names, Settings, unknown_key
+from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name
 
-if TYPE_CHECKING:
-    from defectfarm.reports.page import Report
-
-ModelName = Annotated[str, AfterValidator(lambda name: checked_name(name, "model"))]
+PromotedName = Annotated[str, AfterValidator(lambda name: checked_name(name, "model"))]
 Side = Annotated[int, Field(ge=2, le=4096)]
 
 
@@ -49,7 +48,10 @@ class Outcome:
 
 
 class Job(Settings):
-    executor: ClassVar[Literal["actors", "train", "tune"]] = "actors"
+    """The keys of every job. Those that no field has are settings of the job's models."""
+
+    data_parallel: ClassVar[bool] = False
+    """Whether `workers` share each unit, or else each take units of their own."""
     free_on_resume: ClassVar[set[str]] = {
         "promote_as",
         "review_precision",
@@ -60,6 +62,10 @@ class Job(Settings):
     objective_names: ClassVar[tuple[str, ...]] = ()
     """The keys of `Outcome.validation`, which a sweep can search for."""
     trial_defaults: ClassVar[dict[str, Any]] = {}
+    aliases: ClassVar[dict[str, str]] = {}
+    """Other spellings of its keys."""
+    fixed_model_keys: ClassVar[set[str]] = set()
+    """Settings of its models that the job decides itself."""
 
     kind: str
     """`train`, `distil`, `simulate`, `synthesize`, `compare`, `cluster` or `sweep`."""
@@ -69,11 +75,13 @@ class Job(Settings):
     """Pixels cut around each defect. `auto` is 64 when positions are known, else `frame`."""
     size: Side | Literal["auto"] = "auto"
     """What the crop is scaled to. `auto` is what the model is made for: 64, or up to 182."""
+    views: Names | None = Field(None, min_length=1)
+    """Which of a defect's images the model sees, such as `defect,reference`. Unset, all."""
     seeds: int = Field(1, ge=1, le=10_000)
     """How many times everything is repeated."""
     seed: int = Field(0, ge=0, lt=2**31)
     """The first seed."""
-    promote_as: ModelName | None = None
+    promote_as: PromotedName | None = None
     """Promotes the best model on validation data under this name."""
     review_precision: float | None = Field(None, ge=0, le=1)
     """With `promote_as`, how often the answers that are not marked for review must be right.
@@ -87,12 +95,80 @@ class Job(Settings):
     checkpoint_seconds: float = Field(60, ge=0)
     """Time between checkpoints."""
 
+    model_settings: dict[str, Any] = Field({}, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _resolve_aliases(cls, values: Any) -> Any:
+        return {cls.aliases.get(k, k): v for k, v in values.items() if v or k not in cls.aliases}
+
+    @classmethod
+    def take_other_keys(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return {"model_settings": values}
+
+    @model_validator(mode="after")
+    def _check_model_settings(self, info: ValidationInfo) -> Self:
+        """The context has further keys to suggest, such as those of the sweep around it."""
+        configs = self._model_configs()
+        known = [*(listed_keys() if configs else ()), *(k for c in configs for k in c.known_keys())]
+        for key in (key for key in self.model_settings if key not in known):
+            raise unknown_key(key, [*self.known_keys(), *known, *(info.context or ())])
+        own = self.known_keys().keys() - listed_keys().keys()
+        for config in configs:
+            for key in config.known_keys().keys() & own:
+                raise ValueError(
+                    f"{config.__name__} cannot have the setting {key}, a job's own key"
+                )
+            config.picked_from(self.model_values())
+        self.notes()
+        return self
+
+    def model_names(self) -> list[str]:
+        """Of the models that it trains."""
+        return []
+
+    def _model_configs(self) -> list[type[Settings]]:
+        return [model_class(name).Config for name in self.model_names()]
+
+    def model_values(self) -> dict[str, Any]:
+        """What its models pick their settings from."""
+        given = self.flat() | self.model_settings
+        return {key: value for key, value in given.items() if key not in self.fixed_model_keys}
+
+    def taken_model_keys(self) -> set[str]:
+        keys = {key for config in self._model_configs() for key in config.known_keys()}
+        return keys - self.fixed_model_keys
+
+    def ignored_keys(self) -> dict[str, Any]:
+        """Those that were given and that none of its models has, with their values."""
+        taken = self.taken_model_keys()
+        return {key: value for key, value in self.model_settings.items() if key not in taken}
+
+    def notes(self) -> list[str]:
+        """A key at its default is not noted, since the jobs that 0.1.0 stored list every key."""
+        return [
+            f"{key} is ignored: no model of this job takes that setting."
+            for key, value in self.ignored_keys().items()
+            if not is_default(key.rpartition(".")[2], value)
+        ]
+
+    def resolved(self) -> dict[str, Any]:
+        """Every key that takes effect. One whose default differs between its models stays unset."""
+        settings = [
+            config.picked_from(self.model_values()).flat() for config in self._model_configs()
+        ]
+        agreed = {
+            key: value
+            for one in settings
+            for key, value in one.items()
+            if key not in self.fixed_model_keys
+            and all(o.get(key, value) == value for o in settings)
+        }
+        return self.flat() | agreed
+
     @property
     def seed_numbers(self) -> range:
         return range(self.seed, self.seed + self.seeds)
-
-    def resolved(self) -> dict[str, Any]:
-        return {"kind": self.kind} | self.model_dump(mode="json")
 
     def inputs(self) -> list[str]:
         """Other data sets that it reads."""
@@ -113,7 +189,8 @@ class Job(Settings):
         return unit
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 64) -> Preprocessing:
-        return dataset.preprocessing(self.crop, usual_size if self.size == "auto" else self.size)
+        size = usual_size if self.size == "auto" else self.size
+        return dataset.preprocessing(self.crop, size, self.views)
 
     def preprocessing_for(self, dataset: Dataset, model: type[Classifier]) -> Preprocessing:
         """A crop is not enlarged for a backbone's sake, since the backbone scales it itself."""
@@ -140,10 +217,10 @@ class Job(Settings):
     def units(self, dataset: Dataset) -> list[Unit]:
         return [Unit(seed) for seed in self.seed_numbers]
 
-    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
+    def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
         raise NotImplementedError
 
-    def summarise(self, run: Run, dataset: Dataset) -> "Report":
+    def summarise(self, run: Run, dataset: Dataset) -> Report:
         """Writes the run's tables from its units' and returns its report."""
         raise NotImplementedError
 

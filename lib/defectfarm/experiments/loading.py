@@ -11,21 +11,36 @@ from defectfarm.errors import LimitError, UserError
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.kinds import WORKING_KINDS, validated
 from defectfarm.experiments.sweep.job import SweepJob
-from defectfarm.settings import with_value
+from defectfarm.settings import merged, with_value
 from defectfarm.shipped import shipped_jobs
 
 KINDS: dict[str, type[Job]] = {**WORKING_KINDS, "sweep": SweepJob}
 _MAX_BYTES = 2**18
 
 
-def load_job(source: Path | str | Mapping[str, Any], overrides: Sequence[str] = ()) -> Job:
+def load_job(
+    source: Path | str | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    settings: Mapping[str, Any] = {},
+) -> Job:
+    return validated(job_values(source, overrides, settings), KINDS)
+
+
+def job_values(
+    source: Path | str | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    settings: Mapping[str, Any] = {},
+) -> dict[str, Any]:
+    """The keys as they were given. A section in `settings` changes only the keys that it names."""
     values = dict(source) if isinstance(source, Mapping) else _read(Path(source).expanduser())
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"{override!r} is not an override. Write it as key=value.")
         values = with_value(values, key, _parse(text, override))
-    return validated(values, KINDS)
+    for key, value in settings.items():
+        values = merged(values, with_value({}, key, value))
+    return values
 
 
 def _read(path: Path) -> dict[str, Any]:

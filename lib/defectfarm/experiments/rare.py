@@ -1,29 +1,33 @@
 """What `synthesize` and `compare` share: a draw of few real defects, and a generator on them."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
 import numpy as np
 import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from defectfarm.data import images, rarity
-from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.data import images
+from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.store.datasets import Dataset, Rows
+from defectfarm.data.store.folds import good_and_defective
 from defectfarm.errors import UserError, suggestion
-from defectfarm.experiments.job import Job
-from defectfarm.models.lesson import Style
 from defectfarm.models.pretrained import VGG16, weights_file
-from defectfarm.models.worker import Worker
+from defectfarm.settings import INLINE, Settings
 from defectfarm.synthesis import training
+from defectfarm.synthesis.config import CycleGanConfig, StepConfig
 from defectfarm.synthesis.cyclegan import CycleGan
-from defectfarm.synthesis.matching import likest_first
-from defectfarm.synthesis.region import Region
-from defectfarm.synthesis.settings import Generator
-from defectfarm.synthesis.training import SAMPLES
+from defectfarm.synthesis.region import Region, likest_first
+from defectfarm.training.context import TrainContext
+from defectfarm.training.inputs import Shape
 
 GENERATOR = "generator.safetensors"
 
 
-class RareDefectJob(Style, Job):
+class RareDefectConfig(Settings):
     good: str = "good"
     """The class of good images. Every other class is a defect."""
     real_defects: int | None = Field(None, ge=0)
@@ -32,67 +36,96 @@ class RareDefectJob(Style, Job):
     """The most good images to draw from the train split."""
     synthetic_images: int = Field(400, ge=1, le=100_000)
     """How many defects to make."""
-    generator: Generator = Generator()
+    generator: CycleGanConfig = CycleGanConfig()
     """The CycleGAN."""
+    step: Annotated[StepConfig, INLINE]
 
-    def draw(self, dataset: Dataset, seed: int) -> rarity.Draw:
-        return rarity.draw(dataset, self.good, self.good_images, self.real_defects, seed)
 
-    def by_class(self, dataset: Dataset, seed: int) -> dict[int, Rows]:
-        """The drawn defects of each class, which get a generator of their own."""
-        rows = self.draw(dataset, seed).defective
-        labels = dataset.labels[rows]
-        return {label: rows[labels == label] for label in sorted(set(labels.tolist()))}
+@dataclass(frozen=True)
+class Draw:
+    """The real images that one seed may learn from, all from the train split.
 
-    def share_of_images(self, dataset: Dataset, seed: int, label: int) -> int:
-        classes = list(self.by_class(dataset, seed))
-        return len(range(classes.index(label), self.synthetic_images, len(classes))) or 1
+    It is the same in every job with these settings, so one job's generator suits another's seed.
+    """
 
-    def is_centred(self, dataset: Dataset) -> bool:
-        preprocessing = self.preprocessing(dataset)
-        return preprocessing.needs_position and preprocessing.crop is not None
+    config: RareDefectConfig
+    dataset: Dataset
+    seed: int
+    classes: list[str] | None = None
+    """Those that get a generator. Unset, all."""
 
-    def region(self, dataset: Dataset, settings: Generator) -> Region:
-        return Region.of(settings, self.is_centred(dataset))
+    @cached_property
+    def _shuffled(self) -> list[Rows]:
+        rng = np.random.default_rng(self.seed)
+        return [*map(rng.permutation, good_and_defective(self.dataset, "train", self.config.good))]
+
+    @property
+    def good(self) -> Rows:
+        return self._shuffled[0][: self.config.good_images]
+
+    @property
+    def defective(self) -> Rows:
+        return self._shuffled[1][: self.config.real_defects]
+
+    @cached_property
+    def by_class(self) -> dict[int, Rows]:
+        """The drawn defects of each class that gets a generator."""
+        labels, names = self.dataset.labels[self.defective], self.dataset.record.classes
+        return {
+            label: self.defective[labels == label]
+            for label in sorted(set(labels.tolist()))
+            if names[label] in (self.classes or names)
+        }
+
+    def images_to_make(self, label: int) -> int:
+        classes = list(self.by_class)
+        return len(range(classes.index(label), self.config.synthetic_images, len(classes))) or 1
 
     def train_generator(
-        self, dataset: Dataset, settings: Generator, label: int, seed: int, worker: Worker
+        self, settings: CycleGanConfig, label: int, cut: Preprocessing, context: TrainContext
     ) -> tuple[CycleGan, training.Log, Rows]:
         """Also returns the good rows that it started from."""
-        pixels = dataset.pixels(dataset.preprocessing(self.crop, settings.size))
-        region, sources = self.region(dataset, settings), self.draw(dataset, seed).good
-        real = torch.from_numpy(pixels[self.by_class(dataset, seed)[label]])
+        cut, step = cut.model_copy(update={"size": settings.size}), self.config.step
+        pixels, region, sources = (
+            self.dataset.pixels(cut),
+            Region.of(settings, cut.is_centred),
+            self.good,
+        )
+        real = torch.from_numpy(pixels[self.by_class[label]])
         if settings.likest:
-            order = likest_first(torch.from_numpy(pixels[sources]), real, region, self.turns)
+            order = likest_first(torch.from_numpy(pixels[sources]), real, region, step.turns)
             sources = sources[np.isin(np.arange(len(sources)), order[: settings.likest].numpy())]
-        gan = CycleGan(settings, region, pixels.shape[3], seed, worker, self)
-        good = torch.from_numpy(pixels[sources]).to(worker.device)
-        return gan, training.train(gan, good, real.to(worker.device), seed), sources
+        gan = CycleGan(settings, region, Shape.of(cut, []), self.seed, context, step)
+        good = torch.from_numpy(pixels[sources]).to(context.device)
+        return gan, training.train(gan, good, real.to(context.device), self.seed), sources
 
-    def check_draw(self, dataset: Dataset) -> None:
-        if self.good not in dataset.record.classes:
+    def check(self) -> None:
+        dataset, config, (good, defective) = self.dataset, self.config, self._shuffled
+        if config.good not in dataset.record.classes:
             raise UserError(
-                f"{dataset.title} has no class {self.good!r}. Name its good class with good=NAME. "
-                + suggestion(self.good, dataset.record.classes)
+                f"{dataset.title} has no class {config.good!r}. Name its good class with "
+                f"good=NAME. {suggestion(config.good, dataset.record.classes)}"
             )
-        good, defective = rarity.good_and_defective(dataset, "train", self.good)
         if len(good) < 2:
             raise UserError(f"{dataset.title} has {len(good)} good images to train on.")
-        if len(defective) < (self.real_defects or 0):
+        if len(defective) < (config.real_defects or 0):
             raise UserError(
-                f"real_defects is {self.real_defects}, and {dataset.title} has {len(defective)} "
+                f"real_defects is {config.real_defects}, and {dataset.title} has {len(defective)} "
                 "to train on. Lower it, or set real_defects=null for all."
             )
 
-    def check_generator(self, dataset: Dataset, settings: Generator) -> None:
-        if not len(self.draw(dataset, self.seed).defective):
+    def check_generator(self, settings: CycleGanConfig) -> None:
+        if not len(self.defective):
             raise UserError("A generator needs at least one real defect to learn from.")
         if settings.beta:
             weights_file(VGG16)
 
 
-def sample_strips(rows: dict[str, Tensor]) -> pd.DataFrame:
-    """For the report: each caption's first few crops, side by side in one image file."""
+def sample_strips(rows: dict[str, Tensor], cut: Preprocessing) -> pd.DataFrame:
+    """For the report: each caption's first few crops side by side, with a line for each view."""
     rows = {caption: crops for caption, crops in rows.items() if len(crops)}
-    strips = [torch.cat(list(crops[:SAMPLES]), 1).cpu().numpy() for crops in rows.values()]
-    return pd.DataFrame({"caption": list(rows), "file": [images.encode(strip) for strip in strips]})
+    strips = [
+        torch.cat(list(crops[: training.SAMPLES]), 1).cpu().numpy() for crops in rows.values()
+    ]
+    files = [images.encode(np.concatenate(cut.by_view(strip))) for strip in strips]
+    return pd.DataFrame({"caption": list(rows), "file": files})

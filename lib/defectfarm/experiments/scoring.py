@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from defectfarm.data.datasets import Dataset, Rows
+from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import Labels, scores
 from defectfarm.workspace.runs import Run
@@ -22,11 +22,11 @@ def by_split(dataset: Dataset, values: Labels) -> dict[str, Labels]:
     return {split: part for split, part in zip(HELD_OUT, parts, strict=True) if part.size}
 
 
-def held_out_scores(dataset: Dataset, guesses: Labels) -> dict[str, dict[str, float]]:
+def held_out_scores(dataset: Dataset, predictions: Labels) -> dict[str, dict[str, float]]:
     classes = len(dataset.record.classes)
     return {
         split: scores(dataset.labels[dataset.labelled(split)], guess, classes)
-        for split, guess in by_split(dataset, guesses).items()
+        for split, guess in by_split(dataset, predictions).items()
     }
 
 

@@ -10,33 +10,35 @@ import torch
 from pydantic import AfterValidator
 
 from defectfarm.data import images
-from defectfarm.data.datasets import Dataset, Rows
-from defectfarm.data.description import Lineage
-from defectfarm.data.generated import write_samples
-from defectfarm.data.importing import Terms, store
-from defectfarm.data.lineage import labels_by_id
-from defectfarm.data.preprocessing import Preprocessing
-from defectfarm.data.sources import read_sources
+from defectfarm.data.defects import view_column
+from defectfarm.data.demo import write_samples
+from defectfarm.data.ingest.importing import ImportOptions, store
+from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.preprocessing import MAIN_VIEW, Preprocessing
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.data.store.lineage import labels_by_id
+from defectfarm.data.store.records import Lineage
 from defectfarm.errors import UserError, suggestion
-from defectfarm.experiments.job import Outcome, Unit
-from defectfarm.experiments.rare import GENERATOR, RareDefectJob, sample_strips
-from defectfarm.models.worker import Worker
+from defectfarm.experiments.job import Job, Outcome, Unit
+from defectfarm.experiments.rare import GENERATOR, Draw, RareDefectConfig, sample_strips
 from defectfarm.registry.trained import to_safetensors
 from defectfarm.reports.page import Report
-from defectfarm.settings import Names
+from defectfarm.settings import INLINE, Names
 from defectfarm.synthesis import checks, quality
-from defectfarm.synthesis.making import make
+from defectfarm.synthesis.checks import make
+from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name
 
 _ARM = "class"
 
 
-class SynthesizeJob(RareDefectJob):
-    executor = "train"
+class SynthesizeJob(Job):
+    data_parallel = True
     objective_names = ("kid", "kept")
 
     kind: Literal["synthesize"] = "synthesize"
+    rare: Annotated[RareDefectConfig, INLINE]
     classes: Names | None = None
     """The defect classes to make more of. Unset, all."""
     save_as: Annotated[str, AfterValidator(lambda name: checked_name(name, "data set"))] | None = (
@@ -46,16 +48,21 @@ class SynthesizeJob(RareDefectJob):
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
         """`size` is that of the stored images, which may be larger than the networks'."""
-        return super().preprocessing(dataset, self.generator.size)
+        return super().preprocessing(dataset, self.rare.generator.size)
+
+    def draw(self, dataset: Dataset, seed: int) -> Draw:
+        return Draw(self.rare, dataset, seed, self.classes)
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
+        if self.preprocessing(dataset).views[0] != MAIN_VIEW:
+            raise UserError(f"`synthesize` makes whole defects, so add {MAIN_VIEW!r} to views.")
         if self.promote_as:
             raise UserError("`synthesize` makes images and no model, so remove promote_as.")
-        self.check_draw(dataset)
-        self.check_generator(dataset, self.generator)
+        self.draw(dataset, self.seed).check()
+        self.draw(dataset, self.seed).check_generator(self.rare.generator)
         for seed in self.seed_numbers:
-            drawn = [dataset.record.classes[label] for label in self.by_class(dataset, seed)]
+            drawn = [dataset.record.classes[label] for label in self.draw(dataset, seed).by_class]
             for name in set(self.classes or ()) - set(drawn):
                 raise UserError(f"Seed {seed} drew no defect {name!r}. {suggestion(name, drawn)}")
             if self.save_as and Dataset.exists(name := self._name(self.save_as, seed)):
@@ -64,36 +71,32 @@ class SynthesizeJob(RareDefectJob):
     def usual_objective(self) -> dict[str, Literal["max", "min"]]:
         return {"kid": "min"}
 
-    def by_class(self, dataset: Dataset, seed: int) -> dict[int, Rows]:
-        wanted = self.classes or dataset.record.classes
-        drawn = super().by_class(dataset, seed).items()
-        return {label: rows for label, rows in drawn if dataset.record.classes[label] in wanted}
-
     def units(self, dataset: Dataset) -> list[Unit]:
         return [
             Unit(seed, f"{_ARM}{label}")
             for seed in self.seed_numbers
-            for label in self.by_class(dataset, seed)
+            for label in self.draw(dataset, seed).by_class
         ]
 
-    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
+    def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
         label, preprocessing = int(unit.arm.removeprefix(_ARM)), self.preprocessing(dataset)
-        gan, log, good_rows = self.train_generator(
-            dataset, self.generator, label, unit.seed, worker
+        draw = self.draw(dataset, unit.seed)
+        gan, log, good_rows = draw.train_generator(
+            self.rare.generator, label, preprocessing, context
         )
-        if worker.rank > 0:
+        if context.rank > 0:
             return Outcome({})
         pixels, held_out = dataset.pixels(preprocessing), dataset.labelled("validation")
         good, real, unseen = (
-            torch.from_numpy(pixels[rows]).to(worker.device)
+            torch.from_numpy(pixels[rows]).to(context.device)
             for rows in (
                 good_rows,
-                self.by_class(dataset, unit.seed)[label],
+                draw.by_class[label],
                 held_out[dataset.labels[held_out] == label],
             )
         )
-        count = self.share_of_images(dataset, unit.seed, label)
-        made = make(gan.averaged[1], gan.region, good, real, count, self.turns)
+        count = draw.images_to_make(label)
+        made = make(gan.averaged[1], gan.region, good, real, count, self.rare.step.turns)
         reference = unseen if len(unseen) >= 2 else real
         metrics: dict[str, Any] = {
             "real_defects": len(real),
@@ -106,20 +109,25 @@ class SynthesizeJob(RareDefectJob):
             "kid_of_good": quality.kernel_distance(gan, made.originals, reference),
             "kid_against": "validation" if reference is unseen else "train",
         }
-        frames = (
-            preprocessing.to_source_depth(crop, dataset.record.depth)
-            for crop in made.crops.cpu().numpy()
-        )
+        frames = preprocessing.to_source_depth(made.crops.cpu().numpy(), dataset.record.depth)
+        files = {
+            view_column("file", view): [images.encode(frame) for frame in of_view]
+            for view, of_view in zip(
+                preprocessing.views, preprocessing.by_view(frames), strict=True
+            )
+        }
         strips = {"good images": good} | {f"after {n:,} pairs": s for n, s in log.samples.items()}
         tables = {
             "metrics": pd.DataFrame([metrics]),
             "losses": pd.DataFrame(log.losses),
-            "samples": sample_strips(strips | {"as stored": made.kept, "real defects": real}),
+            "samples": sample_strips(
+                strips | {"as stored": made.kept, "real defects": real}, preprocessing
+            ),
             "images": pd.DataFrame(
                 {
                     "source": dataset.table.id.to_numpy()[good_rows[made.sources]],
                     "outcome": made.outcomes,
-                    "file": [images.encode(frame) for frame in frames],
+                    **files,
                 }
             ),
         }
@@ -144,15 +152,14 @@ class SynthesizeJob(RareDefectJob):
             self._store(rows, run, dataset, seed).record.name
             for seed, rows in made[made.outcome == checks.KEPT].groupby("seed")
         ]
-        return synthesis_report(dataset, self.generator, metrics, losses, samples, stored)
+        return synthesis_report(dataset, self.rare.generator, metrics, losses, samples, stored)
 
     def _name(self, stem: str, seed: int) -> str:
         return stem + (f"-seed{seed}" if self.seeds > 1 else "")
 
     def _store(self, made: pd.DataFrame, run: Run, dataset: Dataset, seed: int) -> Dataset:
-        seen = np.concatenate(
-            [self.draw(dataset, seed).good, *self.by_class(dataset, seed).values()]
-        )
+        draw, views = self.draw(dataset, seed), self.preprocessing(dataset).views
+        seen = np.concatenate([draw.good, *draw.by_class.values()])
         lineage = Lineage(
             run=run.id,
             dataset=dataset.record.name,
@@ -162,10 +169,16 @@ class SynthesizeJob(RareDefectJob):
         inherited = dataset.record.model_dump(include={"channels", "depth", "levels"})
         made = made.drop_duplicates("file")
         samples = (
-            (images.decode(row.file), {"label": row.label, "split": "train", "source": row.source})
-            for row in made.itertuples()
+            (
+                {view: images.decode(row[view_column("file", view)]) for view in views},
+                {"label": row["label"], "split": "train", "source": row["source"]},
+            )
+            for row in made.to_dict("records")
         )
         with tempfile.TemporaryDirectory() as folder:
             source = read_sources([write_samples(samples, Path(folder))])
-            name, terms = self._name(self.save_as or run.id, seed), Terms(dataset.record.unit)
-            return store(source, name, terms, inherited | {"lineage": lineage})[0]
+            name, options = (
+                self._name(self.save_as or run.id, seed),
+                ImportOptions(dataset.record.unit),
+            )
+            return store(source, name, options, inherited | {"lineage": lineage})[0]

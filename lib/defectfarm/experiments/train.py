@@ -6,12 +6,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from defectfarm.data import lineage
-from defectfarm.data.datasets import Dataset, Rows
-from defectfarm.data.preprocessing import Pixels, Preprocessing
+from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.store import lineage
+from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation import metrics
 from defectfarm.evaluation.metrics import Labels, Measure
+from defectfarm.evaluation.predictions import SplitPredictions
+from defectfarm.evaluation.verdicts import percent
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import (
     by_split,
@@ -21,30 +23,36 @@ from defectfarm.experiments.scoring import (
     held_out_scores,
     reported_split,
 )
-from defectfarm.models.catalogue import MODELS, Learner, build
-from defectfarm.models.classifier import Classifier, Shape
-from defectfarm.models.lesson import Lesson
-from defectfarm.models.worker import Worker
+from defectfarm.models.classifier import Classifier
+from defectfarm.models.registry import ModelName, build, model_class
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.reports import classification
-from defectfarm.reports.page import Report, percent
+from defectfarm.reports.page import Report
 from defectfarm.settings import Names
+from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import Crops, JoinedCrops
+from defectfarm.training.inputs import FitInputs, Shape
 from defectfarm.workspace.runs import Run
 
 
-class TrainJob(Learner, Job):
-    executor = "train"
+class TrainJob(Job):
+    data_parallel = True
     objective_names = metrics.SCORE_NAMES
 
     kind: Literal["train"] = "train"
+    model: ModelName = "auto"
+    """A [listed model](models.md), `timm/NAME` or `package.module:Class`."""
     measure: Measure = "macro_f1"
     """The validation score that picks the best seed."""
     synthetic: Names = []
     """Data sets from `synthesize` to add, if their generators saw only this train split."""
 
+    def model_names(self) -> list[str]:
+        return [self.model]
+
     def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
-        usual = self.preprocessing_for(dataset, MODELS[self.model]).size
+        usual = self.preprocessing_for(dataset, model_class(self.model)).size
         lineages = (dataset.sibling(name).record.lineage for name in self.synthetic)
         made_at = [made.preprocessing.size for made in lineages if made]
         return super().preprocessing(dataset, min([usual, *made_at]))
@@ -52,7 +60,7 @@ class TrainJob(Learner, Job):
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
         check_has_two_classes(dataset)
-        self.check_size(self.preprocessing(dataset).size)
+        model_class(self.model).check(self.model, self.preprocessing(dataset).size)
         for synthetic in map(dataset.sibling, self.synthetic):
             if unheld := lineage.unheld(synthetic, dataset, dataset.labelled("train")):
                 raise UserError(
@@ -61,64 +69,68 @@ class TrainJob(Learner, Job):
                 )
             lineage.check_fits(synthetic, self.preprocessing(dataset))
         workers = self.workers or 1
-        if workers > 1 and not MODELS[self.model].data_parallel:
+        if workers > 1 and not model_class(self.model).data_parallel:
             raise UserError(f"The model {self.model} cannot be shared out. Set workers=1.")
-        if self.batch_size and self.batch_size < 2 * workers:
-            raise UserError(f"batch_size is {self.batch_size}: too few for {workers} workers.")
+        if (batch_size := self.resolved().get("batch_size")) and batch_size < 2 * workers:
+            raise UserError(f"batch_size is {batch_size}: too few for {workers} workers.")
 
-    def course(
-        self, unit: Unit, dataset: Dataset, worker: Worker, run: Run
-    ) -> tuple[Classifier, Lesson]:
+    def prepare(
+        self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run
+    ) -> tuple[Classifier, FitInputs]:
         """The untrained model, and what it is to learn."""
-        crops, rows, labels = self._training_set(dataset)
+        crops, rows, labels = self._training_set(dataset, context)
         shape = Shape.of(self.preprocessing(dataset), dataset.record.classes)
         unlabelled = dataset.unlabelled("train")
-        lesson = Lesson(worker.hold(crops), rows, labels, self, unit.seed, unlabelled=unlabelled)
-        return build(self.model, shape, unit.seed, worker.device), lesson
+        inputs = FitInputs(crops, rows, labels, unit.seed, unlabelled=unlabelled)
+        return build(self.model, shape, self.model_values(), unit.seed, context.device), inputs
 
-    def run_unit(self, unit: Unit, dataset: Dataset, worker: Worker, run: Run) -> Outcome:
+    def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
         preprocessing, classes = self.preprocessing(dataset), dataset.record.classes
-        model, lesson = self.course(unit, dataset, worker, run)
-        pixels = lesson.pixels
+        model, inputs = self.prepare(unit, dataset, context, run)
 
         def validation_scores() -> dict[str, float]:
             held_out = dataset.labelled("validation")
-            guesses = model.predict(pixels, held_out).argmax(1)
-            return metrics.scores(dataset.labels[held_out], guesses, len(classes))
+            predictions = model.predict(inputs.crops, held_out).argmax(1)
+            return metrics.scores(dataset.labels[held_out], predictions, len(classes))
 
         def on_progress(done: int, total: int) -> None:
-            worker.progress(f"step {done} of {total}", done / total)
-            worker.milestone(done / total, validation_scores)
+            context.progress(f"step {done} of {total}", done / total)
+            context.milestone(done / total, validation_scores)
 
-        model.fit_with_checkpoints(replace(lesson, on_progress=on_progress), worker)
-        if worker.rank > 0:
+        model.fit_with_checkpoints(replace(inputs, on_progress=on_progress), context)
+        if context.rank > 0:
             return Outcome({})
         scored = held_out_rows(dataset)
-        guesses = model.predict(pixels, scored).argmax(1)
-        scores = held_out_scores(dataset, guesses)
+        predictions = model.predict(inputs.crops, scored).argmax(1)
+        scores = held_out_scores(dataset, predictions)
         card = ModelCard(
             model=self.model, preprocessing=preprocessing, classes=classes, scores=scores
         )
         tables = {
             "metrics": pd.DataFrame([{"split": split, **row} for split, row in scores.items()]),
-            "guesses": pd.DataFrame({"row": scored, "guess": guesses}),
+            "guesses": pd.DataFrame({"row": scored, "guess": predictions}),
         }
         validation = scores.get("validation", {})
         trained = TrainedModel.of(model, card)
         return Outcome(tables, trained, validation.get(self.measure), validation, trained.choice())
 
-    def _training_set(self, dataset: Dataset) -> tuple[Pixels, Rows, Labels]:
+    def _training_set(self, dataset: Dataset, context: TrainContext) -> tuple[Crops, Rows, Labels]:
         """The data set's crops with any synthetic ones behind them, and what to learn from."""
         preprocessing, rows = self.preprocessing(dataset), dataset.labelled("train")
-        pixels, labels = dataset.pixels(preprocessing), dataset.labels[rows]
+        crops, labels = context.crops(dataset, preprocessing), dataset.labels[rows]
         if not (sets := [dataset.sibling(name) for name in self.synthetic]):
-            return pixels, rows, labels
+            return crops, rows, labels
         added = [dataset.record.classes.index(label) for s in sets for label in s.table.label]
         return (
-            np.concatenate([pixels, lineage.synthetic_pixels(sets, preprocessing)]),
-            np.concatenate([rows, len(pixels) + np.arange(len(added))]),
+            JoinedCrops(
+                [crops, *(context.crops(s, lineage.whole_frames(preprocessing)) for s in sets)]
+            ),
+            np.concatenate([rows, len(crops) + np.arange(len(added))]),
             np.concatenate([labels, added]),
         )
+
+    def method_name(self, arm: str) -> str:
+        return self.model
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         table = self.gather(run, dataset, "metrics")
@@ -132,14 +144,14 @@ class TrainJob(Learner, Job):
                 ["There is no score: no labelled image was held out.", *choice_sentences(run)],
                 [],
             )
-        guesses = {
-            arm or self.model: by_split(dataset, rows.guess.to_numpy().reshape(self.seeds, -1))[
+        predictions = {
+            self.method_name(arm): by_split(dataset, rows.guess.to_numpy().reshape(self.seeds, -1))[
                 split
             ]
             for arm, rows in self.gather(run, dataset, "guesses").groupby("arm", sort=False)
         }
-        answers = classification.Answers(dataset, split, guesses)
-        scores, last = {name: answers.scores(name) for name in guesses}, [*guesses][-1]
+        answers = SplitPredictions(dataset, split, predictions)
+        scores, last = {name: answers.scores(name) for name in predictions}, [*predictions][-1]
         added = sum(dataset.sibling(name).record.rows for name in self.synthetic)
         taught = f"{labels:,} labels" + (f" and {added:,} synthetic images" if added else "")
         verdict = [
@@ -148,12 +160,10 @@ class TrainJob(Learner, Job):
             for name, found in scores.items()
         ]
         sections = [
-            classification.scores_section(answers, dict.fromkeys(guesses, f"{labels:,}")),
+            classification.scores_section(answers, dict.fromkeys(predictions, f"{labels:,}")),
             classification.recall_section(answers),
             classification.confusion_section(answers),
-            classification.errors_section(
-                answers, last, dataset.pixels(self.preprocessing(dataset))
-            ),
+            classification.errors_section(answers, last, self.preprocessing(dataset)),
         ]
         headline = {"split": split, **{name: score.mean for name, score in scores[last].items()}}
         verdict += [*self.baseline(dataset, answers.rows).sentences(split), *choice_sentences(run)]

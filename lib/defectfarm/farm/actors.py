@@ -5,7 +5,7 @@ from typing import Any
 import ray
 
 from defectfarm.errors import UserError
-from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.farm.resources import Allocation
 
@@ -13,7 +13,7 @@ RETRIES = 3
 
 
 class UnitRunner:
-    def __init__(self, work: Assignment, allocation: Allocation) -> None:
+    def __init__(self, work: JobRun, allocation: Allocation) -> None:
         self._work, self._device = work, allocation.device()
 
     def ready(self) -> None:
@@ -23,7 +23,7 @@ class UnitRunner:
         self._work.execute_together(units, self._device)
 
 
-def run_on_actors(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
+def run_on_actors(work: JobRun, units: list[Unit], allocation: Allocation) -> None:
     runner = ray.remote(UnitRunner).options(
         num_cpus=allocation.cpus,
         num_gpus=allocation.gpus,

@@ -6,7 +6,7 @@ from typing import Any
 import ray
 import torch
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.experiments.estimate import Estimate, estimate
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.sweep.job import SweepJob
@@ -16,8 +16,8 @@ from defectfarm.farm.resources import Allocation
 
 def dry_run(job: Job, dataset: Dataset, allocation: Allocation) -> dict[str, Any]:
     sweep = job if isinstance(job, SweepJob) else None
-    working, view = (sweep.base, sweep.views(dataset)[0]) if sweep else (job, dataset)
-    found, timed_on = _estimate_on_a_worker(working, view, allocation)
+    working, visible = (sweep.base, sweep.fold_datasets(dataset)[0]) if sweep else (job, dataset)
+    found, timed_on = _estimate_on_a_worker(working, visible, allocation)
     seconds, units = found.seconds / allocation.team, len(job.units(dataset))
     if sweep:
         trial = seconds * (sweep.folds or 1)

@@ -1,22 +1,18 @@
 """While a run works: its heartbeat, its progress on standard error, and its final state."""
 
 import errno
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from defectfarm.errors import StorageError, UserError
-from defectfarm.workspace.runs import HEARTBEAT, Run, State
+from defectfarm.workspace.outputs import say
+from defectfarm.workspace.runs import HEARTBEAT, Run, RunState
 
 _UNITS_SHOWN = 3
 _NO_STORAGE = "The workspace does not answer."
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EROFS, errno.EDQUOT)
-
-
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -29,12 +25,12 @@ def monitored(run: Run, units: int | None) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        ending = State(status="failed", error=str(error) or repr(error))
+        ending = RunState(status="failed", error=str(error) or repr(error))
         if isinstance(error, OSError) and error.errno in _STORAGE_FAULTS:  # in Ray's own files
             raise StorageError(f"Cannot write {error.filename}: {error.strerror}.") from error
         raise
     except BaseException:  # Ctrl-C, or SIGTERM from `ray job stop`
-        ending = State(status="interrupted")
+        ending = RunState(status="interrupted")
         say(f"The run is interrupted. {run.how_to_resume()}")
         raise
     finally:
@@ -51,7 +47,7 @@ def _watch(run: Run, units: int | None, stop: threading.Event) -> None:
     finished: set[str] = set()
     while not stop.wait(HEARTBEAT.total_seconds()):
         try:
-            run.set_state(State(status="running"))
+            run.set_state(RunState(status="running"))
         except StorageError as error:
             if said != _NO_STORAGE:
                 say(f"{(said := _NO_STORAGE)} {error}")

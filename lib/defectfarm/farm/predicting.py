@@ -11,13 +11,13 @@ import pandas as pd
 import ray
 
 from defectfarm.farm.startup import ray_session
-from defectfarm.registry.batch import Answered, answer_rows, in_parts
+from defectfarm.registry.batch import Answered, answer_rows, file_columns, in_parts
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Answers, Predictor
 from defectfarm.workspace.storage import Location
 
 _ROWS_A_TASK = 1024
-_NEEDED = ["image", "path", "page", "pixel_x", "pixel_y", "problem"]
+_NEEDED = ["image", "pixel_x", "pixel_y", "problem"]
 
 
 def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
@@ -32,7 +32,9 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
         under_way: deque[tuple[pd.DataFrame, Any]] = deque()
         for rows in in_parts(table, _ROWS_A_TASK):
             # A slice would carry the whole table's text with it.
-            needed = rows[_NEEDED].to_dict("list")
+            needed = rows[
+                _NEEDED + file_columns(bundle.record.preprocessing.further_views)
+            ].to_dict("list")
             under_way.append((rows, cpus and remote.remote(bundle.folder, os.getcwd(), needed)))  # noqa: PTH109
             if len(under_way) > 2 * cpus:
                 yield finished(*under_way.popleft())
@@ -43,7 +45,8 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
 def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Answers | None:
     """None from a node that cannot see the model or the images."""
     rows = pd.DataFrame(columns)
-    rows["path"] = [str(Path(folder, path)) for path in rows.path]
+    for name in (name for name in columns if name.startswith("path")):
+        rows[name] = [str(Path(folder, path)) for path in columns[name]]
     if not bundle.exists() or not any(map(os.path.isfile, rows.path)):
         return None
     return answer_rows(_predictor(bundle, 1), rows)

@@ -5,7 +5,7 @@ import math
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.sweep.job import SweepJob

@@ -71,7 +71,7 @@ def autoscaler_nodes() -> list[Nodes]:
 
 
 def allocate(job: Job, units: int, present: list[Nodes], possible: list[Nodes]) -> Allocation:
-    data_parallel = job.executor == "train"
+    data_parallel = job.data_parallel
     cpus, gpus = job.cpus_per_worker, job.gpus_per_worker
     if gpus is None:
         has_gpus = any(nodes.gpus and nodes.count for nodes in present + possible)

@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from defectfarm.data.generated import open_or_generate
-from defectfarm.experiments.execution import Assignment
+from defectfarm.data.demo import open_or_generate
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Job
-from defectfarm.experiments.resuming import reopen, resumable
-from defectfarm.experiments.summary import write_report
+from defectfarm.experiments.stored_runs import reopen, resumable, write_report
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import run_on_actors
 from defectfarm.farm.dry_run import dry_run
-from defectfarm.farm.monitor import monitored, say
+from defectfarm.farm.monitor import monitored
 from defectfarm.farm.preflight import preflight
 from defectfarm.farm.resources import Allocation
 from defectfarm.farm.startup import ray_session
 from defectfarm.registry.bundles import Bundle
 from defectfarm.settings import to_yaml
 from defectfarm.workspace.outages import waiting_out_outages
-from defectfarm.workspace.runs import Run, State
+from defectfarm.workspace.outputs import say
+from defectfarm.workspace.runs import Run, RunState
 
 
 def run_job(
@@ -33,7 +33,7 @@ def run_job(
             return dry_run(job, dataset, allocation)
         if work:
             reopen(work)
-        work = work or Assignment.create(job, dataset, name)
+        work = work or JobRun.create(job, dataset, name)
         say(f"Run {work.run.id} on {dataset.title}: {allocation}.")
         if allocation.waits_for_nodes:
             say("The cluster has too few nodes for that now. Waiting for its autoscaler.")
@@ -49,11 +49,13 @@ def run_job(
         "metrics": report.metrics,
     }
     with waiting_out_outages():
-        work.run.set_state(State(status="finished", metrics=report.metrics, verdict=report.verdict))
+        work.run.set_state(
+            RunState(status="finished", metrics=report.metrics, verdict=report.verdict)
+        )
         return result | _promoted(work.run, job)
 
 
-def _execute(work: Assignment, allocation: Allocation) -> None:
+def _execute(work: JobRun, allocation: Allocation) -> None:
     """Ray Train and Tune are slow to import, so each is loaded only for its own jobs."""
     if isinstance(work.job, SweepJob):
         from defectfarm.farm.tuning import run_on_tune
@@ -61,7 +63,7 @@ def _execute(work: Assignment, allocation: Allocation) -> None:
         run_on_tune(work, allocation)
         _refit(work.job, work.run)
     for stage in work.stages():
-        if work.job.executor == "train":
+        if allocation.team > 1:
             from defectfarm.farm.trainers import run_on_train
 
             run_on_train(work, stage, allocation)
@@ -84,8 +86,8 @@ def _promoted(run: Run, job: Job) -> dict[str, Any]:
     """Resuming a finished run does not promote the same model again."""
     if (name := job.promote_as) is None:
         return {}
-    from defectfarm.registry.gate import RefusedError
     from defectfarm.registry.promotion import promote
+    from defectfarm.registry.scoring import RefusedError
 
     current = Bundle.open(name) if name in Bundle.names() else None
     if not current or current.record.origin.run != run.with_the_models().id:

@@ -13,7 +13,7 @@ from ray._private import auto_init_hook
 from ray.train.torch import get_device
 
 from defectfarm.errors import UserError
-from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.farm.actors import RETRIES
 from defectfarm.farm.lean_train import TRAIN_SETTINGS, LeanTrainer
@@ -21,7 +21,7 @@ from defectfarm.farm.rendezvous import NodeBoundTorchConfig
 from defectfarm.farm.resources import Allocation
 
 
-def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
+def run_on_train(work: JobRun, units: list[Unit], allocation: Allocation) -> None:
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     shares = [units[team :: allocation.teams] for team in range(min(allocation.teams, len(units)))]
     with (
@@ -38,7 +38,7 @@ def run_on_train(work: Assignment, units: list[Unit], allocation: Allocation) ->
             raise
 
 
-def _fit(work: Assignment, allocation: Allocation, scratch: str, units: list[Unit]) -> None:
+def _fit(work: JobRun, allocation: Allocation, scratch: str, units: list[Unit]) -> None:
     """Retries here and not in Ray Train, which would also retry what the user has to put right."""
     backend = "nccl" if allocation.gpus else "gloo"
     for attempts_left in range(RETRIES, -1, -1):
@@ -63,7 +63,7 @@ def _fit(work: Assignment, allocation: Allocation, scratch: str, units: list[Uni
                 raise
 
 
-def _train_loop(work: Assignment, units: list[Unit], allocation: Allocation) -> None:
+def _train_loop(work: JobRun, units: list[Unit], allocation: Allocation) -> None:
     context = ray.train.get_context()
     device = get_device() if allocation.gpus else torch.device("cpu")
     for unit in units:

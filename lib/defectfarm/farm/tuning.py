@@ -14,15 +14,15 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from defectfarm.errors import StorageError, UserError
-from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.experiments.sweep.job import SweepJob
-from defectfarm.experiments.sweep.records import Result, Trial
+from defectfarm.experiments.sweep.records import Trial, TrialResult
 from defectfarm.experiments.sweep.search import Search
 from defectfarm.experiments.sweep.trial import RUNGS, run_trial
 from defectfarm.farm.actors import RETRIES
 from defectfarm.farm.resources import Allocation
-from defectfarm.models.worker import Milestone
+from defectfarm.training.context import Milestone
 
 _TICKS = 27
 _TUNE_SETTINGS = {
@@ -59,11 +59,11 @@ class _OptunaSearcher(Searcher):
         with self._keeping_faults():
             if error or not result:
                 cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory."
-                self._search.tell(Result(**trial.model_dump(), state="failed", error=cause))
+                self._search.tell(TrialResult(**trial.model_dump(), state="failed", error=cause))
             elif "storage_error" in result:
                 raise StorageError(result["storage_error"])
             else:
-                self._search.tell(Result.model_validate_json(result["result"]))
+                self._search.tell(TrialResult.model_validate_json(result["result"]))
 
     @contextmanager
     def _keeping_faults(self) -> Iterator[None]:
@@ -81,7 +81,7 @@ class _OptunaSearcher(Searcher):
         return {}
 
 
-def run_on_tune(work: Assignment, allocation: Allocation) -> None:
+def run_on_tune(work: JobRun, allocation: Allocation) -> None:
     job = work.job
     assert isinstance(job, SweepJob)
     search = Search(job, work.run)
@@ -127,11 +127,11 @@ def run_on_tune(work: Assignment, allocation: Allocation) -> None:
         raise searcher.fault
 
 
-def _trial(config: dict[str, str], work: Assignment, allocation: Allocation) -> None:
+def _trial(config: dict[str, str], work: JobRun, allocation: Allocation) -> None:
     job = work.job
     assert isinstance(job, SweepJob)
 
-    def execute(part: Assignment, unit: Unit, milestone: Milestone) -> None:
+    def execute(part: JobRun, unit: Unit, milestone: Milestone) -> None:
         if allocation.team == 1:
             part.execute(unit, allocation.device(), milestone=milestone)
         elif not part.run.is_finished(unit.name):
@@ -139,7 +139,7 @@ def _trial(config: dict[str, str], work: Assignment, allocation: Allocation) -> 
 
             run_on_train(part, [unit], allocation)
 
-    def report(share: float, so_far: Result) -> None:
+    def report(share: float, so_far: TrialResult) -> None:
         objective = so_far.scores[next(iter(job.goals))]
         tick = round(share * _TICKS)
         tune.report({"tick": tick, "objective": objective, "result": so_far.model_dump_json()})

@@ -1,1 +1,1 @@
-"""Networks, classical baselines and the training loop."""
+"""The model interface and its registry, backbones, classifiers and anomaly detectors."""

@@ -1,6 +1,6 @@
 """Pretrained networks, and their frozen features, which are computed once on a node."""
 
-import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from defectfarm.data.datasets import Rows
-from defectfarm.models.devices import Precision, mixed_precision
+from defectfarm.data.store.datasets import Rows
+from defectfarm.errors import UserError
 from defectfarm.models.pretrained import DINOV2, RESNET18, VGG16, load_weights, weights_file
-from defectfarm.models.tensors import as_images, resized
-from defectfarm.models.worker import Worker
+from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import Crops
+from defectfarm.training.devices import FloatPrecision, mixed_precision
+from defectfarm.training.inputs import Shape
+from defectfarm.training.tensors import as_images, resized
 from defectfarm.workspace.cache import cached_items
 
 SIZE = 224
@@ -21,54 +24,73 @@ _SMALLEST_SIDE = 126
 
 
 class Backbone(nn.Module):
+    """It defines `encode` for one view. The features of a crop's views follow each other."""
+
     weights: str
     """Its name on Hugging Face."""
-    output_shape: tuple[int, ...]
+    view_shape: tuple[int, ...]
+    """Of one view's features."""
     side = SIZE
     is_loaded = False
     network: Any
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
+        self._crop_shape = shape
         self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
         self.register_buffer("deviation", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1))
 
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (*self.view_shape[:-1], self.view_shape[-1] * len(self._crop_shape.views))
+
+    def encode(self, images: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> Tensor:
+        views = images.split(self._crop_shape.view_channels, 1)
+        features = [self.encode(self._input(view)) for view in views]
+        if (reference := self._crop_shape.reference) is not None:
+            features[reference] = features[0] - features[reference]
+        return torch.cat(features, -1)
+
     def load_pretrained(self) -> None:
-        state = load_weights(self.weights, self.network.state_dict())
-        self.network.load_state_dict(self._fitted(state))
+        self.network.load_state_dict(self._pretrained_state())
         self.eval().requires_grad_(False)
         self.is_loaded = True
 
-    def _fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        return state
+    def _pretrained_state(self) -> dict[str, Tensor]:
+        return load_weights(self.weights, self.network.state_dict())
 
     def _input(self, images: Tensor) -> Tensor:
         scaled = (resized(images, self.side) - self.mean) / self.deviation
         return scaled.contiguous(memory_format=torch.channels_last)
 
-    def features(self, pixels: Tensor, rows: Rows, precision: Precision, worker: Worker) -> Tensor:
-        """In float16. Each crop's are cached by its content, so any job on the node reuses them."""
-        file, device = weights_file(self.weights).resolve(), worker.device
-        kind = f"{type(self).__name__} {self.side} {precision} {device.type} {pixels.shape[1:]}"
-        crops = (pixels[row].cpu().contiguous().numpy().data for row in rows)
-        keys = [hashlib.sha256(crop).digest() for crop in crops]
+    def features(
+        self, crops: Crops, rows: Rows, precision: FloatPrecision, context: TrainContext
+    ) -> Tensor:
+        """In float16. Each crop's are cached by its name, so any job on the node reuses them."""
+        file, device = weights_file(self.weights).resolve(), context.device
+        layout = f"{crops.crop_shape} {self._crop_shape.views}"
+        kind = f"{type(self).__name__} {self.side} {precision} {device.type} {layout}"
         batch = 64 if device.type == "cuda" else 4
 
         @torch.no_grad()
         def compute(places: list[int], share_done: float) -> NDArray[np.float16]:
-            worker.progress(f"features, {share_done:.0%}", None)
+            context.progress(f"features, {share_done:.0%}", None)
             if not self.is_loaded:
                 self.load_pretrained()
             # Rounding depends on a batch's shape, so every batch is full.
-            chosen = torch.from_numpy(np.resize(rows[places], batch))
+            pixels = crops[np.resize(rows[places], batch)]
             with mixed_precision(device, precision):
-                found: Tensor = self.eval()(as_images(pixels[chosen].to(device)))
+                found: Tensor = self.eval()(as_images(pixels))
             return found[: len(places)].half().cpu().numpy()
 
         found = np.empty((len(rows), *self.output_shape), np.float16)
-        cached_items(f"{file} {file.stat().st_mtime} {kind}", keys, found, compute, batch)
+        key = f"{file} {file.stat().st_mtime} {kind}"
+        cached_items(key, crops.names(rows), found, compute, batch)
         return torch.from_numpy(found).to(device)
 
 
@@ -82,26 +104,26 @@ class Vgg16(Backbone):
     """The last pooling layer's output, flattened."""
 
     weights = VGG16
-    output_shape = (512 * 7 * 7,)
+    view_shape = (512 * 7 * 7,)
 
-    def __init__(self) -> None:
+    def __init__(self, shape: Shape) -> None:
         from torchvision.models import vgg
 
-        super().__init__()
+        super().__init__(shape)
         self.network = nn.ModuleDict({"features": vgg.make_layers(vgg.cfgs["D"])})
 
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.flatten(self.network.features(self._input(images)), 1)
+    def encode(self, images: Tensor) -> Tensor:
+        return torch.flatten(self.network.features(images), 1)
 
 
 class _Dino(Backbone):
     weights = DINOV2
 
-    def _fitted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _pretrained_state(self) -> dict[str, Tensor]:
         """Its positions were learnt on a larger grid."""
         from timm.layers.pos_embed import resample_abs_pos_embed
 
-        grid = [self.side // _PATCH] * 2
+        state, grid = super()._pretrained_state(), [self.side // _PATCH] * 2
         places = resample_abs_pos_embed(state["pos_embed"], grid, num_prefix_tokens=0)
         return state | {"pos_embed": places}
 
@@ -110,42 +132,43 @@ class DinoV2(_Dino):
     """One token for each 14 px patch, in reading order."""
 
     grid = SIZE // _PATCH
-    output_shape = (grid**2, 384)
+    view_shape = (grid**2, 384)
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
         self.network = _timm(DINOV2, img_size=SIZE, weight_init="skip")
 
-    def forward(self, images: Tensor) -> Tensor:
-        tokens: Tensor = self.network.forward_features(self._input(images))
+    def encode(self, images: Tensor) -> Tensor:
+        tokens: Tensor = self.network.forward_features(images)
         return tokens[:, self.network.num_prefix_tokens :]
 
 
 class Pooled(Backbone):
     """A vector for each crop: of several layers, the whole, the centre and the strongest place."""
 
-    def __init__(self, size: int) -> None:
-        super().__init__()
-        self.side = min(max(round(size / _PATCH) * _PATCH, _SMALLEST_SIDE), SIZE)
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.side = min(max(round(shape.size / _PATCH) * _PATCH, _SMALLEST_SIDE), SIZE)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def encode(self, images: Tensor) -> Tensor:
         parts = []
-        for maps, whole in self.layers(self._input(images)):
+        for maps, whole in self.layers(images):
             side = maps.shape[-1]
-            centre = slice(side // 2 - 1, side // 2 + 1 + side % 2)
+            centre = slice(max(side // 2 - 1, 0), side // 2 + 1 + side % 2)
             parts += [whole, maps[..., centre, centre].float().mean((2, 3)), maps.amax((2, 3))]
         return torch.cat([part.float() for part in parts], 1)
 
     def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each one's maps, and its summary of the whole image."""
-        raise NotImplementedError
+        found = self.network.forward_intermediates(images, indices=3, intermediates_only=True)
+        return [(maps, maps.float().mean((2, 3))) for maps in found]
 
 
 class PooledDinoV2(Pooled, _Dino):
-    output_shape = (3 * 3 * 384,)
+    view_shape = (3 * 3 * 384,)
 
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
         self.network = _timm(DINOV2, img_size=self.side, weight_init="skip")
 
     def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -157,12 +180,42 @@ class PooledDinoV2(Pooled, _Dino):
 
 class PooledResNet18(Pooled):
     weights = RESNET18
-    output_shape = (3 * (128 + 256 + 512),)
+    view_shape = (3 * (128 + 256 + 512),)
 
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
         self.network = _timm(RESNET18)
 
+
+class PooledTimm(Pooled):
+    """Any of timm's networks, which a subclass names as `weights`."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.network = _timm(self.weights).eval()
+        facts = self.network.pretrained_cfg
+        is_fixed = facts.get("fixed_input_size") or hasattr(self.network, "patch_embed")
+        self.side = facts["input_size"][-1] if is_fixed else 32 * math.ceil(self.side / 32)
+        self.mean.copy_(torch.tensor(facts["mean"]).view(-1, 1, 1))
+        self.deviation.copy_(torch.tensor(facts["std"]).view(-1, 1, 1))
+        with torch.no_grad():
+            self.view_shape = tuple(self.encode(torch.zeros(1, 3, self.side, self.side)).shape[1:])
+
     def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
-        found = self.network.forward_intermediates(images, 3, intermediates_only=True)
-        return [(maps, maps.float().mean((2, 3))) for maps in found]
+        if hasattr(self.network, "forward_intermediates"):
+            return super().layers(images)
+        whole = self.network.forward_head(self.network.forward_features(images), pre_logits=True)
+        return [(whole[..., None, None], whole)]
+
+    def _pretrained_state(self) -> dict[str, Tensor]:
+        """Through timm, which converts some checkpoints as it loads them."""
+        file = weights_file(self.weights)
+        try:
+            loaded = _timm(
+                self.weights, pretrained=True, pretrained_cfg_overlay={"file": str(file)}
+            )
+        except Exception as error:  # timm passes on whatever its readers raise
+            raise UserError(
+                f"{file} does not hold the weights of {self.weights}: {error}"
+            ) from error
+        return dict(loaded.state_dict())

@@ -1,59 +1,36 @@
-"""What all networks share: an optimiser, a loss, and state that a checkpoint can hold."""
+"""A classifier that the training loop trains by gradient descent."""
 
-from functools import cached_property
-from typing import Any
-
-import torch
-from torch import Tensor
+from typing import ClassVar
 
 from defectfarm.models.classifier import Classifier
-from defectfarm.models.lesson import Lesson
-from defectfarm.models.recipe import Recipe
-from defectfarm.models.training import Course, train
-from defectfarm.models.worker import State, Worker
+from defectfarm.training.config import Recipe, TrainConfig
+from defectfarm.training.context import StateDict, TrainContext
+from defectfarm.training.inputs import FitInputs
+from defectfarm.training.loop import Trainable, TrainPlan, train
+from defectfarm.training.stacked import stack_key, train_stack
 
 
-class Network(Classifier):
-    """Each `fit` goes on from the weights and the optimiser that the last one left."""
+class Network(Classifier, Trainable):
+    """It defines only `logits`. Each `fit` goes on from where the last one left off."""
 
+    Config: ClassVar[type[TrainConfig]] = TrainConfig
     recipe = Recipe()
     data_parallel = True
     stackable = True
-    steps_done = 0
-    """Of the `fit` that is under way."""
 
-    @cached_property
-    def optimiser(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameter_groups(), fused=True)
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """Each with its `share` of the learning rate."""
-        return [{"params": list(self.parameters()), "share": 1}]
-
-    def losses(self, outputs: Tensor, labels: Tensor, places: Tensor, seen: Tensor) -> Tensor:
-        """Networks × images. The first images are those at `places` in the lesson's rows."""
-        own = (labels[..., None] == torch.arange(seen.shape[2], device=seen.device)).float()
-        # Smoothing spreads only over the classes that have labels.
-        targets = own.lerp(seen / seen.sum(2, keepdim=True), self.recipe.label_smoothing)
-        return -(targets * outputs.log_softmax(2)).sum(2)
-
-    @property
-    def steps_taken(self) -> int:
-        """By its optimiser, in all."""
-        return next((int(state["step"]) for state in self.optimiser.state.values()), 0)
-
-    def learn(self, lesson: Lesson, worker: Worker) -> None:
-        course = Course(self, lesson, worker)
-        if worker.company and self.stackable and self.steps_done < course.steps:
-            worker.company.together(course.kind(), course, train)
+    def learn(self, inputs: FitInputs, context: TrainContext) -> None:
+        recipe = self.recipe.overridden_by(self.config)
+        plan = TrainPlan(self, recipe, self.class_weights(inputs), inputs, context)
+        if context.batcher and self.stackable and self.steps_done < plan.steps:
+            context.batcher.together(stack_key(plan), plan, train_stack)
         else:
-            train([course])
+            train(plan)
 
-    def training_state(self) -> State:
+    def training_state(self) -> StateDict:
         progress = {"optimiser": self.optimiser.state_dict(), "steps_done": self.steps_done}
         return super().training_state() | progress
 
-    def load_training_state(self, state: State) -> None:
+    def load_training_state(self, state: StateDict) -> None:
         super().load_training_state(state)
         self.optimiser.load_state_dict(state["optimiser"])
         self.steps_done = state["steps_done"]

@@ -1,17 +1,19 @@
 """Runs a predictor over a source of images."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import batched
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from defectfarm.data.defects import positions, view_column
 from defectfarm.data.frames import read_ahead, read_frame
-from defectfarm.data.preprocessing import Position
-from defectfarm.data.sources import Source, positions
+from defectfarm.data.ingest.sources import Source
+from defectfarm.data.preprocessing import MAIN_VIEW, Position
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
@@ -68,15 +70,31 @@ def answer_here(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
         yield from zip(parts, pool.imap(partial(answer_rows, predictor), parts), strict=True)
 
 
+def file_columns(further_views: Sequence[str]) -> list[str]:
+    """The path and the page of each view."""
+    views = (MAIN_VIEW, *further_views)
+    return [view_column(name, view) for view in views for name in ("path", "page")]
+
+
+def _crops(
+    predictor: Predictor, files: Sequence[Any], places: list[Position | None]
+) -> list[Crop | UserError]:
+    frame, *others = (read_frame(path, page).frame for path, page in batched(files, 2))
+    further = dict(zip(predictor.record.preprocessing.further_views, others, strict=True))
+    return predictor.crops(frame, places, further)
+
+
 def answer_rows(predictor: Predictor, rows: pd.DataFrame) -> Answers:
     """A row that cannot be read gets an `error` and no label."""
-    read_ahead(rows.path.tolist())
+    further = predictor.record.preprocessing.further_views
+    columns = file_columns(further)
+    read_ahead(path for column in columns[::2] for path in rows[column].tolist())
     places = positions(rows)
     crops: list[Crop | UserError] = [UserError(problem) for problem in rows.problem.tolist()]
-    for (path, page), numbers in rows.groupby(["path", "page"]).indices.items():
+    for files, numbers in rows.groupby(columns).indices.items():
         if usable := [number for number in numbers if not str(crops[number])]:
             try:
-                found = predictor.crops(read_frame(path, page).frame, [places[n] for n in usable])
+                found = _crops(predictor, files, [places[number] for number in usable])
             except UserError as error:
                 found = [error.detached()] * len(usable)
             for number, crop in zip(usable, found, strict=True):

@@ -1,15 +1,19 @@
-"""A bundle is one version of a promoted model. It never changes once its record is written."""
+"""A bundle is one version of a promoted model. It never changes once its record is written.
+
+Storage has no locks, so each change of the current version is a file of its own in `history`.
+It is named `TIME-promote-VERSION` or `TIME-withdraw-VERSION`, so one listing tells it all.
+"""
 
 import hashlib
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.errors import StorageError, UserError
-from defectfarm.registry import history
 from defectfarm.registry.review import EVIDENCE, Review
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, checked_name, entries, find_entry, home
@@ -23,6 +27,8 @@ class ModelCard(Record):
     """What it takes to rebuild and feed a trained model."""
 
     model: str
+    settings: dict[str, Any] = {}
+    """The model's own."""
     preprocessing: Preprocessing
     classes: list[str]
     scores: dict[str, dict[str, float]]
@@ -32,7 +38,7 @@ class ModelCard(Record):
     catch_all: str | None = None
     """The class that stands for every label not among `classes`, such as `defective`."""
     false_alarm_rate: float | None = None
-    """The most good images that a recogniser flags, with 90% confidence."""
+    """The most good images that an anomaly detector flags, with 90% confidence."""
 
     def class_of(self, label: str) -> str:
         return label if label in self.classes else self.catch_all or label
@@ -59,12 +65,13 @@ class BundleRecord(ModelCard):
     temperature: float
     review: Review
     unfamiliar_beyond: dict[str, float]
-    """How far a crop may be from the training data, in each view, before it is marked."""
+    """How far a crop may be from the training data, by each descriptor, before it is marked."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
     klarf_image: str | None = None
+    klarf_views: dict[str, str] = {}
     class_codes: dict[str, int] = {}
-    """These two come from its data set."""
+    """These three come from its data set."""
     checksums: dict[str, str] = {}
 
 
@@ -86,7 +93,7 @@ class Bundle:
     @classmethod
     def standing_versions(cls, name: str) -> list[str]:
         """The current one is last."""
-        return history.standing_versions(_find_model(name))
+        return _standing_versions(_find_model(name))
 
     @classmethod
     def stored_versions(cls, name: str) -> list[str]:
@@ -154,7 +161,7 @@ class Bundle:
         except BaseException:
             folder.delete()
             raise
-        history.record(model, "promote", record.version)
+        record_change(model, "promote", record.version)
         Record().save(model / _INDEX)
         return cls(folder, record)
 
@@ -179,3 +186,23 @@ def _checksum(content: bytes) -> str:
 
 def _find_model(name: str) -> Location:
     return find_entry(home() / "models", name, _INDEX, "model")
+
+
+_HISTORY = "history"
+
+
+def _standing_versions(model: Location) -> list[str]:
+    """Promoted and not rolled back, with the current one last."""
+    standing: list[str] = []
+    for change in (model / _HISTORY).children():
+        _, action, version = change.name.split("-", 2)
+        standing = [other for other in standing if other != version]
+        standing += [version] * (action == "promote")
+    return standing
+
+
+def record_change(model: Location, action: Literal["promote", "withdraw"], version: str) -> None:
+    earlier = [int(change.name.partition("-")[0]) for change in (model / _HISTORY).children()]
+    # After every change so far, even if this machine's clock is behind.
+    stamp = max(time.time_ns(), max(earlier, default=0) + 1)
+    (model / _HISTORY / f"{stamp:020}-{action}-{version}").write_bytes(b"")

@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 import torch
 
-from defectfarm.data.datasets import Dataset, Rows, shuffled
+from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.models.lesson import Lesson, Training
-from defectfarm.models.transfer import Frozen
+from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.review import Evidence
 from defectfarm.registry.trained import TrainedModel
+from defectfarm.training.crops import ArrayCrops
+from defectfarm.training.inputs import FitInputs
 from defectfarm.workspace.runs import RunRecord
 
 _FOLDS = 5
@@ -46,9 +47,8 @@ def out_of_fold(model: TrainedModel, dataset: Dataset, run: RunRecord) -> HeldOu
         return None
     names, places = np.unique(blocks[rows], return_inverse=True)
     folds = shuffled(np.arange(len(names)), 0)[places] % _FOLDS
-    training = Training(**{key: run.job[key] for key in Training.model_fields if key in run.job})
-    pixels = torch.from_numpy(dataset.pixels(model.card.preprocessing))
-    logits = classifier.cross_validate(Lesson(pixels, rows, dataset.labels[rows], training), folds)
+    crops = ArrayCrops.of(dataset, model.card.preprocessing, torch.device("cpu"))
+    logits = classifier.cross_validate(FitInputs(crops, rows, dataset.labels[rows]), folds)
     return HeldOut(rows[is_imported], logits[is_imported], [False] * int(is_imported.sum()))
 
 

@@ -1,7 +1,7 @@
 """Works out what a bundle of format 1 lacks, from the data set that it was trained on."""
 
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.overlap import training_names
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.data.store.lineage import training_names
 from defectfarm.errors import StorageError, UserError
 from defectfarm.registry.review import Evidence
 from defectfarm.workspace.storage import Location

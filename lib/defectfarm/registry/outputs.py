@@ -8,11 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from defectfarm.data import images
+from defectfarm.data.defects import METADATA
 from defectfarm.data.exports import TABLES, check_is_no_input, drafted, table_writer
-from defectfarm.data.klarf import read_klarf
-from defectfarm.data.klarf.records import CLASS
-from defectfarm.data.klarf.writing import class_codes
-from defectfarm.data.sources import METADATA, Source
+from defectfarm.data.ingest.klarf import read_klarf
+from defectfarm.data.ingest.klarf.records import CLASS
+from defectfarm.data.ingest.klarf.writing import class_codes
+from defectfarm.data.ingest.sources import Source
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import BundleRecord
 from defectfarm.registry.predictor import Answers

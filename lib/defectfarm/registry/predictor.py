@@ -1,7 +1,7 @@
 """The one predictor, behind `predict`, `evaluate` and the endpoint. It does not import torch."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from defectfarm.data.preprocessing import Pixels, Position, Window
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.evaluation.novelty import Familiarity, unfamiliar
+from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
 from defectfarm.registry.bundles import Bundle, BundleRecord
 
 ONNX = "model.onnx"
@@ -87,29 +87,34 @@ class OnnxModel:
 class Predictor:
     record: BundleRecord
     model: OnnxModel
-    familiarity: dict[str, Familiarity]
+    ood_tests: dict[str, OutOfDistribution]
 
     @classmethod
     def open(cls, bundle: Bundle, threads: int = 0) -> "Predictor":
         references = safetensors.numpy.load(bundle.read(FAMILIAR))
-        familiarity = {
-            view: Familiarity(references[view], limit)
-            for view, limit in bundle.record.unfamiliar_beyond.items()
+        ood_tests = {
+            descriptor: OutOfDistribution(references[descriptor], limit)
+            for descriptor, limit in bundle.record.unfamiliar_beyond.items()
         }
-        return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads), familiarity)
+        return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads), ood_tests)
 
     def crops(
-        self, frame: images.Frame, places: Sequence[Position | None]
+        self,
+        frame: images.Frame,
+        places: Sequence[Position | None],
+        further: Mapping[str, images.Frame] = {},
     ) -> list[Crop | UserError]:
         """One for each defect of a frame, or the reason why there is none."""
-        return [self._crop(frame, place) for place in places]
+        preprocessing = self.record.preprocessing
 
-    def _crop(self, frame: images.Frame, place: Position | None) -> Crop | UserError:
-        try:
-            preprocessing = self.record.preprocessing
-            return Crop(preprocessing.apply(frame, place), preprocessing.window(frame, place))
-        except UserError as error:
-            return error.detached()
+        def crop(place: Position | None) -> Crop | UserError:
+            try:
+                pixels = preprocessing.apply(frame, place, further)
+            except UserError as error:
+                return error.detached()
+            return Crop(pixels, preprocessing.window(frame, place))
+
+        return [crop(place) for place in places]
 
     def answers(self, crops: Sequence[Crop | UserError]) -> Answers:
         """What could not be cropped fails alone, with no label and marked for review."""
@@ -129,7 +134,8 @@ class Predictor:
         outputs = self.model.run(pixels)
         probabilities = softmax(outputs["logits"], self.record.temperature)
         heatmaps = outputs.get("heatmap", [None] * len(pixels))
-        unusual = unfamiliar(self.familiarity, pixels, outputs.get("embedding"))
+        views = self.record.preprocessing.by_view(pixels)
+        unusual = unfamiliar(self.ood_tests, views, outputs.get("embedding"))
         rows = zip(probabilities.tolist(), probabilities.argmax(1), unusual, heatmaps, strict=True)
         return [
             Prediction(

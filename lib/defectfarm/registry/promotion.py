@@ -7,24 +7,26 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from defectfarm.data.datasets import Dataset, shuffled
-from defectfarm.data.overlap import training_names
 from defectfarm.data.preprocessing import Pixels
+from defectfarm.data.store.datasets import Dataset, shuffled
+from defectfarm.data.store.lineage import training_names
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.calibration import softmax
-from defectfarm.evaluation.novelty import Familiarity, unfamiliar, views
+from defectfarm.evaluation.novelty import OutOfDistribution, descriptors, unfamiliar
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, Origin
 from defectfarm.registry.export import to_onnx
-from defectfarm.registry.gate import check_is_no_worse
 from defectfarm.registry.held_out import HeldOut, calibrate, out_of_fold
 from defectfarm.registry.predictor import FAMILIAR, ONNX, OnnxModel
 from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE, Review
+from defectfarm.registry.scoring import check_is_no_worse
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
+from defectfarm.training.crops import ArrayCrops
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
 _IMAGES_CHECKED = 32
 _FAMILIAR_IMAGES = 1024
+_ROWS_AT_ONCE = 1024
 _TOLERANCE = 1e-4
 
 
@@ -44,25 +46,34 @@ def promote(
     known_classes = list(compress(model.card.classes, model.classifier.seen))
     if len(known_classes) < 2:
         raise UserError(f"{unit} of {run.id} learnt only one class, so it was not promoted.")
-    pixels = dataset.pixels(model.card.preprocessing)
+    pixels, by_view = dataset.pixels(model.card.preprocessing), model.card.preprocessing.by_view
     runtime = OnnxModel(onnx := to_onnx(model.classifier))
     sample = shuffled(dataset.rows("train"), 0)
     difference = _checked_difference(model, runtime, pixels[sample[:_IMAGES_CHECKED]])
     sample = sample[:_FAMILIAR_IMAGES]
     embedding = None
     if runtime.has_embedding:  # from torch, which finds a backbone's features in the cache
-        embedding = model.classifier.examine(torch.from_numpy(pixels), sample, "float32")[1]
-    references, blocks = views(pixels[sample], embedding), dataset.table.block.to_numpy()[sample]
-    familiarity = {view: Familiarity.fit(found, blocks) for view, found in references.items()}
+        crops = ArrayCrops.of(dataset, model.card.preprocessing, torch.device("cpu"))
+        embedding = model.classifier.examine(crops, sample, "float32")[1]
+    references, blocks = (
+        descriptors(by_view(pixels[sample]), embedding),
+        dataset.table.block.to_numpy()[sample],
+    )
+    ood_tests = {
+        descriptor: OutOfDistribution.fit(found, blocks) for descriptor, found in references.items()
+    }
 
     cross_validated = bool(record.job.get("folds"))  # which trains on the validation split too
-    validation, guesses = None, {}
+    validation, predictions = None, {}
     if not cross_validated and len(rows := dataset.labelled("validation")):
-        outputs = runtime.run(pixels[rows])
-        unusual = unfamiliar(familiarity, pixels[rows], outputs.get("embedding"))
-        validation = HeldOut(rows, outputs["logits"], unusual)
+        logits, unusual = [], []
+        for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
+            outputs = runtime.run(pixels[part])
+            logits.append(outputs["logits"])
+            unusual += unfamiliar(ood_tests, by_view(pixels[part]), outputs.get("embedding"))
+        validation = HeldOut(rows, np.concatenate(logits), unusual)
         best = zip(rows.tolist(), validation.logits.argmax(1), strict=True)
-        guesses = {row: model.card.classes[code] for row, code in best}
+        predictions = {row: model.card.classes[code] for row, code in best}
     folded = out_of_fold(model, dataset, record)
     temperature, evidence = calibrate(model.card, dataset, validation, folded)
 
@@ -74,7 +85,7 @@ def promote(
     )
     candidate = BundleRecord(
         **model.card.model_dump(exclude={"created", "format"}),
-        **dataset.record.model_dump(include={"klarf_image", "class_codes"}),
+        **dataset.record.model_dump(include={"klarf_image", "klarf_views", "class_codes"}),
         name=name,
         version=unique_stamp(),
         origin=origin,
@@ -82,11 +93,11 @@ def promote(
         calibrated=bool(evidence.right),
         temperature=temperature,
         review=Review.fit(evidence, *_review_settings(name, precision)),
-        unfamiliar_beyond={view: known.limit for view, known in familiarity.items()},
+        unfamiliar_beyond={descriptor: known.limit for descriptor, known in ood_tests.items()},
         onnx_difference=difference,
     )
     if not force and name in Bundle.names():
-        check_is_no_worse(candidate, guesses, Bundle.open(name), dataset)
+        check_is_no_worse(candidate, predictions, Bundle.open(name), dataset)
     files = {
         WEIGHTS: model.weights(),
         ONNX: onnx,

@@ -1,17 +1,17 @@
-"""Scores a promoted model on a stored data set, but never on what it learnt from."""
+"""Scores promoted models on stored data, never on what they learnt from, and gates promotion."""
 
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from defectfarm.data.datasets import Dataset, Rows
-from defectfarm.data.overlap import overlapping
+from defectfarm.data.store.datasets import Dataset, Rows
+from defectfarm.data.store.lineage import overlapping
 from defectfarm.errors import UserError
-from defectfarm.evaluation.baseline import Baseline
 from defectfarm.evaluation.metrics import scores
 from defectfarm.evaluation.novelty import statistics
-from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, ModelCard
+from defectfarm.evaluation.verdicts import Baseline
+from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, ModelCard
 from defectfarm.registry.predictor import FAMILIAR, Prediction, Predictor
 
 _ROWS_AT_ONCE = 1024
@@ -78,9 +78,50 @@ def predict_rows(bundle: Bundle, dataset: Dataset, rows: Rows) -> list[Predictio
 
 
 def scores_by_name(
-    card: ModelCard, dataset: Dataset, rows: Rows, guesses: list[str]
+    card: ModelCard, dataset: Dataset, rows: Rows, predictions: list[str]
 ) -> dict[str, float]:
     """A class that the model does not know counts as an error."""
     truth = [card.class_of(label) for label in dataset.table.label.iloc[rows]]
-    classes, codes = np.unique(truth + guesses, return_inverse=True)
+    classes, codes = np.unique(truth + predictions, return_inverse=True)
     return scores(codes[: len(truth)], codes[len(truth) :], len(classes))
+
+
+_MEASURE = "macro_f1"
+
+
+class RefusedError(UserError):
+    """The current version stays."""
+
+
+def check_is_no_worse(
+    candidate: BundleRecord, predictions: dict[int, str], current: Bundle, dataset: Dataset
+) -> None:
+    """Both are scored on the candidate's validation images that neither learnt from.
+
+    `guesses` are the candidate's, by row.
+    """
+
+    def refuse(cause: str) -> RefusedError:
+        return RefusedError(
+            f"Not promoted: {cause}. Version {current.record.version} stays; "
+            "`defectfarm promote --force` overrides this."
+        )
+
+    if lacking := sorted(set(current.record.known_classes) - set(candidate.known_classes)):
+        raise refuse(f"the candidate has not learnt {', '.join(map(repr, lacking))}")
+    if len({candidate.class_of(name) for name in dataset.table.label[list(predictions)]}) < 2:
+        raise refuse("there are no unseen validation labels to compare the two on")
+    try:
+        rows = unseen_rows(current, dataset, "validation")
+        theirs = [answer.label for answer in predict_rows(current, dataset, rows)]
+    except UserError as error:
+        raise refuse(f"the current version cannot be scored on these images ({error})") from error
+    new = scores_by_name(candidate, dataset, rows, [predictions[row] for row in rows])[_MEASURE]
+    old = scores_by_name(current.record, dataset, rows, theirs)[_MEASURE]
+    if new < old:
+        raise refuse(
+            f"its macro F1 is {new:.4f} against {old:.4f}, on the {len(rows):,} validation "
+            f"images of {dataset.title}"
+            + f" that neither learnt from ({len(predictions) - len(rows):,} are left out)"
+            * (len(rows) < len(predictions))
+        )

@@ -6,9 +6,10 @@ from typing import Self
 import safetensors.torch
 from torch import Tensor
 
-from defectfarm.models.catalogue import build
-from defectfarm.models.classifier import Classifier, Shape
+from defectfarm.models.classifier import Classifier
+from defectfarm.models.registry import build
 from defectfarm.registry.bundles import ModelCard
+from defectfarm.training.inputs import Shape
 from defectfarm.workspace.storage import Location
 
 WEIGHTS = "model.safetensors"
@@ -24,7 +25,8 @@ class TrainedModel:
     def of(cls, classifier: Classifier, card: ModelCard) -> Self:
         """A learner that chose between others is stored as the one that it chose."""
         name, chosen, reason = classifier.outcome(card.model)
-        return cls(chosen, card.model_copy(update={"model": name, "chosen_because": reason}))
+        facts = {"model": name, "settings": chosen.config.flat(), "chosen_because": reason}
+        return cls(chosen, card.model_copy(update=facts))
 
     def choice(self) -> dict[str, str]:
         return (
@@ -43,7 +45,7 @@ class TrainedModel:
     @classmethod
     def load(cls, folder: Location, card: ModelCard | None = None) -> Self:
         card = card or ModelCard.load(folder / CARD)
-        classifier = build(card.model, Shape.of(card.preprocessing, card.classes))
+        classifier = build(card.model, Shape.of(card.preprocessing, card.classes), card.settings)
         classifier.load_weights(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
         return cls(classifier.eval(), card)
 

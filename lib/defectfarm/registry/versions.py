@@ -1,8 +1,7 @@
 """Changes to a promoted model that need no run: going back, and moving the review threshold."""
 
 from defectfarm.errors import UserError
-from defectfarm.registry import history
-from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.bundles import Bundle, record_change
 from defectfarm.registry.predictor import Predictor
 from defectfarm.registry.review import EVIDENCE, Evidence, Review
 from defectfarm.workspace.records import now
@@ -15,7 +14,7 @@ def rollback(name: str) -> Bundle:
         raise UserError(f"{name} has no earlier version to go back to.")
     previous = Bundle.open(name, earlier[-1])
     Predictor.open(previous)  # never go back to one that does not load
-    history.record(Bundle.model_folder(name), "withdraw", current)
+    record_change(Bundle.model_folder(name), "withdraw", current)
     return previous
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import jinja2
 
 from defectfarm.data import images
-from defectfarm.evaluation.intervals import Interval
 
 
 @dataclass(frozen=True)
@@ -75,29 +74,3 @@ class Report:
         )
         page = templates.get_template("page.html")
         return page.render(report=self, facts=facts, job=job, synthetic=synthetic)
-
-
-def percent(score: Interval | float) -> str:
-    if not isinstance(score, Interval):
-        return f"{score:.1%}"
-    spread = "" if score.high is None else f" ± {100 * (score.high - score.mean):.1f}"
-    return f"{score.mean:.1%}{spread}"
-
-
-def points(difference: Interval) -> str:
-    text = f"{100 * difference.mean:+.1f} points"
-    if difference.low is None or difference.high is None:
-        return text
-    return f"{text}, 95% interval {100 * difference.low:+.1f} to {100 * difference.high:+.1f}"
-
-
-def comparison(first: str, second: str, difference: Interval, measure: str) -> str:
-    """A verdict in one sentence. It names a winner only when the interval leaves out zero."""
-    if difference.low is None:
-        return f"One seed gives no verdict on {first} against {second}."
-    outcome = {
-        1: f"{first} beat {second}",
-        -1: f"{first} lost to {second}",
-        0: f"No difference shown between {first} and {second}",
-    }
-    return f"{outcome[difference.sign]} ({measure}: {points(difference)})."

@@ -1,109 +1,88 @@
-"""The report of a simulation."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+"""The sections of a simulation's report: its learning curves, and where its queries lay."""
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import PercentFormatter
 
-from defectfarm.active.plan import Plan
-from defectfarm.active.spatial import Filter, WaferMap
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.preprocessing import Pixels
-from defectfarm.evaluation.curves import Guesses, compare_areas
-from defectfarm.evaluation.intervals import Interval
-from defectfarm.evaluation.metrics import Measure
-from defectfarm.reports import classification, learning, wafer_maps
-from defectfarm.reports.classification import MEASURE_NAMES, Answers
-from defectfarm.reports.page import Report, comparison, percent
+from defectfarm.data.defects import inspection_keys
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.evaluation.curves import mean_curves
+from defectfarm.evaluation.verdicts import MEASURE_NAMES
+from defectfarm.reports.page import Picture, Section, Table
+from defectfarm.reports.plots import drawing
 
 
-@dataclass(frozen=True)
-class Simulation:
-    dataset: Dataset
-    split: str
-    measure: Measure
-    plans: Mapping[str, Plan]
-    rounds: pd.DataFrame
-    guesses: dict[str, list[Guesses]]
-    queries: pd.DataFrame
+def curves_section(rounds: pd.DataFrame, split: str, measure: str) -> Section:
+    caption = f"Scores on the {split} split: the mean over seeds and its 95% interval."
+    with drawing(caption, columns=len(MEASURE_NAMES)) as figure:
+        for axes, (key, name) in zip(figure.axes, MEASURE_NAMES.items(), strict=True):
+            for number, (arm, curve) in enumerate(mean_curves(rounds, key).items()):
+                means, colour = [score.mean for score in curve.scores], f"C{number}"
+                if len(means) == 1:
+                    label = f"{arm} ({curve.labels[0]:,} labels)"
+                    axes.axhline(means[0], color=colour, linestyle="--", label=label)
+                    continue
+                axes.plot(curve.labels, means, color=colour, label=arm, marker=".", markersize=4)
+                if curve.scores[0].low is not None:
+                    low, high = np.clip([(s.low or 0, s.high or 0) for s in curve.scores], 0, 1).T
+                    axes.fill_between(curve.labels, low, high, color=colour, alpha=0.13, lw=0)
+            axes.set(xlabel="labels", title=name, ylim=(max(0, rounds[key].min() - 0.05), None))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+            axes.grid(alpha=0.25)
+        figure.legend()
+    return Section("Learning curves", [figure.picture, _labels_table(rounds, measure)])
 
-    def report(self, target: float | None, pixels: Pixels) -> Report:
-        last = {
-            arm: np.stack([s.guesses[-1] for s in seeds]) for arm, seeds in self.guesses.items()
-        }
-        answers = Answers(self.dataset, self.split, last)
-        bought = {
-            arm: np.mean([s.labels[-1] for s in seeds]) for arm, seeds in self.guesses.items()
-        }
-        curves = learning.mean_curves(self.rounds, self.measure)
-        target = target or self._natural_target(curves)
-        differences = {pair: self._difference(*pair, answers) for pair in self._pairs()}
-        lead, name = next(iter(self.plans)), MEASURE_NAMES[self.measure]
-        final = answers.scores(lead)
-        has_positions = bool((WaferMap.of(self.dataset.table).wafers >= 0).any())
-        verdict = [
-            learning.labels_sentence(curves, target, self.measure),
-            *(
-                comparison(*pair, gap, f"area under the {name} curve")
-                for pair, gap in differences.items()
-            ),
-            *(
-                wafer_maps.filter_sentence(
-                    arm, self.queries[self.queries.arm == arm], has_positions
-                )
-                for arm, plan in self.plans.items()
-                if plan.filter.scope != "none" and plan.start != "all"
-            ),
-            f"With {bought[lead]:,.0f} labels, {lead} ended at {percent(final['accuracy'])} "
-            f"accuracy and {percent(final['macro_f1'])} macro F1 on the {self.split} split.",
-            learning.stop_sentence(lead, self.rounds[self.rounds.arm == lead]),
-        ]
-        sections = [
-            learning.curves_section(self.rounds, self.split, self.measure),
-            classification.scores_section(answers, {arm: f"{n:,.0f}" for arm, n in bought.items()}),
-            classification.recall_section(answers),
-            classification.confusion_section(answers),
-            wafer_maps.queries_section(self.dataset, self.queries),
-            classification.errors_section(answers, lead, pixels),
-        ]
-        metrics: dict[str, Any] = {
-            "split": self.split,
-            "target": target,
-            "arms": {
-                arm: {"labels": bought[arm], "labels_to_target": curves[arm].labels_for(target)}
-                | {key: score.mean for key, score in answers.scores(arm).items()}
-                for arm in self.plans
-            },
-            "comparisons": [
-                {"arm": arm, "against": other, **vars(gap)}
-                for (arm, other), gap in differences.items()
-            ],
-        }
-        return Report(f"Active learning on {self.dataset.title}", verdict, sections, metrics)
 
-    def _pairs(self) -> list[tuple[str, str]]:
-        """Each arm against its twins: the one without its filter, and the one with random picks."""
-        pairs = []
-        for arm, plan in self.plans.items():
-            unfiltered = plan.model_copy(update={"filter": Filter()})
-            twins = [unfiltered.model_copy(update={"strategy": "random"}), unfiltered]
-            for other, rival in self.plans.items():
-                plain = rival.model_copy(update={"filter": Filter()})
-                if rival != plan and rival.filter.scope == "none" and plain in twins:
-                    pairs.append((arm, other))
-        return pairs
+def _labels_table(rounds: pd.DataFrame, measure: str) -> Table:
+    curves = mean_curves(rounds, measure)
+    best = max(score.mean for curve in curves.values() for score in curve.scores)
+    targets = sorted({np.floor(100 * best * share) / 100 for share in (0.8, 0.9, 0.95, 0.98, 1)})
+    rows = [
+        [arm, *(f"{n:,}" if (n := curve.labels_for(target)) else "–" for target in targets)]
+        for arm, curve in curves.items()
+    ]
+    caption = f"Labels needed to reach each {MEASURE_NAMES[measure]}"
+    return Table(["Arm", *(f"{target:.0%}" for target in targets)], rows, caption)
 
-    def _difference(self, arm: str, other: str, answers: Answers) -> Interval:
-        groups = self.dataset.table.block.to_numpy()[answers.rows]
-        first, second = self.guesses[arm], self.guesses[other]
-        return compare_areas(
-            first, second, answers.truth, groups, len(answers.classes), self.measure
+
+_WAFERS_SHOWN = 4
+_MARKS = {"kept": ("o", "C0"), "refilled": ("s", "C2"), "dropped": ("x", "C3")}
+
+
+def queries_section(dataset: Dataset, queries: pd.DataFrame) -> Section:
+    asked = queries[queries.outcome != "start"]
+    counts = [
+        [arm, *(f"{(rows.outcome == o).sum() / rows.seed.nunique():,.0f}" for o in _MARKS)]
+        for arm, rows in asked.groupby("arm", sort=False)
+    ]
+    blocks: list[str | Table | Picture] = [
+        "Kept queries were labelled. Dropped ones went back to the pool. Refilled ones were "
+        "labelled to make up for a short batch.",
+        Table(["Arm", *map(str.capitalize, _MARKS)], counts, "Queries a seed"),
+    ]
+    table = dataset.table.assign(wafer=inspection_keys(dataset.table))
+    placed = table[(table.wafer != "") & table.x.notna()]
+    first_seed = asked[asked.seed == asked.seed.min()].join(placed, on="row", how="inner")
+    wafers = first_seed.wafer.value_counts().index[:_WAFERS_SHOWN].tolist()
+    for arm, rows in first_seed.groupby("arm", sort=False):
+        caption = (
+            f"{arm}, first seed, on the most queried wafers. Positions in {dataset.record.unit}."
         )
+        blocks.append(_maps(placed, rows.drop_duplicates("row", keep="last"), wafers, caption))
+    if not wafers:
+        blocks.append("There are no wafer maps, since no queried defect has a position on a wafer.")
+    return Section("Queries on the wafer", blocks)
 
-    def _natural_target(self, curves: dict[str, learning.MeanCurve]) -> float:
-        """The best that random picks reach, or without them the first arm."""
-        random = (arm for arm, plan in self.plans.items() if plan.strategy == "random")
-        reference = curves[next(random, next(iter(curves)))]
-        return float(np.floor(1000 * max(score.mean for score in reference.scores)) / 1000)
+
+def _maps(placed: pd.DataFrame, queries: pd.DataFrame, wafers: list[str], caption: str) -> Picture:
+    with drawing(caption, columns=len(wafers), height=2.9) as figure:
+        for axes, wafer in zip(figure.axes, wafers, strict=True):
+            defects = placed[placed.wafer == wafer]
+            axes.plot(defects.x, defects.y, ".", color="#c3c9d2", markersize=4, label="not queried")
+            for outcome, (marker, colour) in _MARKS.items():
+                rows = queries[(queries.wafer == wafer) & (queries.outcome == outcome)]
+                axes.plot(rows.x, rows.y, marker, color=colour, markersize=4, label=outcome)
+            axes.update_datalim(placed[["x", "y"]].agg(["min", "max"]).to_numpy())
+            axes.set(title=wafer, aspect="equal")
+        figure.legend()
+    return figure.picture

@@ -2,19 +2,19 @@
 
 import pandas as pd
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.reports.page import Picture, Report, Section, Strips, Table
 from defectfarm.reports.plots import drawing
 from defectfarm.synthesis.checks import OUTCOMES
+from defectfarm.synthesis.config import CycleGanConfig
 from defectfarm.synthesis.cyclegan import LOSSES
-from defectfarm.synthesis.settings import Generator
 
 _CYCLE = {"psnr": "PSNR (dB)", "ssim": "SSIM", "lpips": "LPIPS", "uqi": "UQI", "vif": "VIF"}
 
 
 def synthesis_report(
     dataset: Dataset,
-    settings: Generator,
+    settings: CycleGanConfig,
     metrics: pd.DataFrame,
     losses: pd.DataFrame,
     samples: pd.DataFrame,

@@ -10,9 +10,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from defectfarm import __version__
 from defectfarm.serving import v1, v2
-from defectfarm.serving.access import check_access
-from defectfarm.serving.refusals import answer_errors
 from defectfarm.serving.service import Service
+from defectfarm.web.access import check_access
+from defectfarm.web.errors import answer_errors
 
 
 def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:

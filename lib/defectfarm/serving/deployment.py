@@ -13,10 +13,10 @@ from ray.serve.context import _get_global_client
 
 from defectfarm.errors import UserError
 from defectfarm.farm.startup import ray_session
-from defectfarm.serving.access import key_from_environment
 from defectfarm.serving.replicas import FAST_PATH, QUIET, replicas
-from defectfarm.serving.settings import REQUEST_SECONDS, Serving, is_loopback
-from defectfarm.serving.sockets import lent, listening
+from defectfarm.serving.settings import REQUEST_SECONDS, Serving
+from defectfarm.web.access import is_loopback, key_from_environment
+from defectfarm.web.sockets import lent, listening
 
 _APP = "defectfarm"
 

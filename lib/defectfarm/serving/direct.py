@@ -13,7 +13,7 @@ from ray.serve.config import AutoscalingContext
 from starlette.types import Message, Receive, Scope, Send
 
 from defectfarm.serving.admission import Admission
-from defectfarm.serving.sockets import BackgroundServer, borrow
+from defectfarm.web.sockets import BackgroundServer, borrow
 
 _LOAD = "requests"
 _SECONDS_BETWEEN_HANG_UPS = 0.25

@@ -34,6 +34,6 @@ class LogBuffer:
         with self._lock:
             held, self._rows, self._held_bytes = self._rows, defaultdict(list), 0
         for model, rows in held.items():
-            from defectfarm.registry import prediction_log  # it needs pandas
+            from defectfarm.monitoring import prediction_log  # it needs pandas
 
             prediction_log.append(model, rows, self._log_bytes)

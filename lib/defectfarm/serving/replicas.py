@@ -9,9 +9,9 @@ from ray.serve.schema import LoggingConfig
 
 from defectfarm.registry.predictor import can_use_a_gpu
 from defectfarm.serving import direct
-from defectfarm.serving.access import digest
 from defectfarm.serving.admission import Admission
 from defectfarm.serving.settings import RETRY_SECONDS, Serving
+from defectfarm.web.access import digest
 from defectfarm.workspace.storage import home
 
 QUIET = LoggingConfig(log_level="ERROR", enable_access_log=False)

@@ -14,7 +14,7 @@ from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
 from defectfarm.errors import LimitError, UserError
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
-from defectfarm.serving.library import Library
+from defectfarm.serving.loaded_models import LoadedModels
 from defectfarm.serving.log_buffer import LogBuffer
 from defectfarm.serving.metrics import Metrics
 from defectfarm.serving.settings import MAX_PIXELS, check_count
@@ -75,7 +75,7 @@ def _cropped(predictor: Predictor, upload: Upload, room: int) -> tuple[list[Crop
 
 class Service:
     def __init__(self, log_bytes: int) -> None:
-        self.library, self.metrics, self._log = Library(), Metrics(), LogBuffer(log_bytes)
+        self.library, self.metrics, self._log = LoadedModels(), Metrics(), LogBuffer(log_bytes)
         # One large request at a time is decoded, which bounds the memory.
         self._worker = ThreadPoolExecutor(1)
         self._quick_version: dict[str, str] = {}

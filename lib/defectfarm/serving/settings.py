@@ -1,6 +1,5 @@
 """How the endpoint is run, and the limits that it states."""
 
-import ipaddress
 from typing import Any
 
 from pydantic import Field, ValidationError
@@ -8,9 +7,6 @@ from pydantic import Field, ValidationError
 from defectfarm.errors import LimitError, UserError
 from defectfarm.settings import Settings, explain
 
-KEY_VARIABLE = "DEFECTFARM_API_KEY"
-MAX_BODY_BYTES = 32 * 2**20
-"""Also after decompression."""
 MAX_IMAGES = 256
 MAX_PIXELS = 2**28
 """Of all of a request's frames together."""
@@ -42,10 +38,3 @@ def check_count(images: int) -> None:
     """Each parser asks as soon as it knows, before it spends the memory."""
     if images > MAX_IMAGES:
         raise LimitError(f"A request holds at most {MAX_IMAGES} images or positions.")
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False

@@ -12,9 +12,9 @@ from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.serving import openapi
-from defectfarm.serving.bodies import read_body
-from defectfarm.serving.forms import read_form
 from defectfarm.serving.service import Service, Upload, with_places
+from defectfarm.serving.settings import check_count
+from defectfarm.web.bodies import read_body, read_form
 
 _AXES = ("pixel_x", "pixel_y")
 
@@ -53,7 +53,7 @@ def _uploads(request: Request, body: bytes) -> list[Upload]:
     fields = request.query_params.multi_items()
     files: list[tuple[str, bytes | images.Frame]] = [("image", body)]
     if (kind := request.headers.get("content-type", "")).lower().startswith("multipart/form-data"):
-        parts = read_form(kind, body)
+        parts = read_form(kind, body, lambda count: check_count(count // 3))
         files = [(part.filename, part.content) for part in parts if part.filename is not None]
         texts = (part for part in parts if part.filename is None)
         fields += [(part.name, part.content.decode(errors="replace")) for part in texts]

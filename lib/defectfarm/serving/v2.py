@@ -13,7 +13,6 @@ from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Answers
 from defectfarm.serving import openapi
-from defectfarm.serving.bodies import read_body
 from defectfarm.serving.service import Service, Upload, with_places
 from defectfarm.serving.settings import check_count
 from defectfarm.serving.tensors import (
@@ -24,6 +23,7 @@ from defectfarm.serving.tensors import (
     read_request,
     write_reply,
 )
+from defectfarm.web.bodies import read_body
 
 _INPUTS = [
     {"name": "image", "datatype": "BYTES", "shape": [-1]},

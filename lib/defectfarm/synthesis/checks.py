@@ -1,13 +1,17 @@
-"""What a generator makes is screened before it is called defective."""
+"""Makes synthetic defects with a trained generator, and screens them before they are used."""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from defectfarm.models.augmentation import every_turn
-from defectfarm.models.tensors import as_images, resized
+from defectfarm.synthesis import checks
+from defectfarm.synthesis.region import Region
+from defectfarm.training.augmentation import every_turn
+from defectfarm.training.tensors import as_images, resized
 
 OUTCOMES = KEPT, *_FAULTS = "kept", "copied", "memorised", "collapsed"
 _SIDE = 32
@@ -50,3 +54,34 @@ def _contrast(sources: Tensor) -> float:
     """The usual range within an image, so that faint images are not held to a bold standard."""
     ranges = sources.amax((2, 3)) - sources.amin((2, 3))
     return max(float(ranges.amax(1).median()), 0.1)
+
+
+@dataclass(frozen=True)
+class Made:
+    crops: Tensor
+    originals: Tensor
+    sources: NDArray[np.int64]
+    """Which of the good crops each came from."""
+    outcomes: NDArray[np.str_]
+
+    @property
+    def kept(self) -> Tensor:
+        return self.crops[torch.from_numpy(self.outcomes == checks.KEPT)]
+
+
+def make(
+    generator: nn.Module, region: Region, good: Tensor, real: Tensor, count: int, turns: bool
+) -> Made:
+    """Up to `count`. Once each good crop has been used, its flips and turns follow."""
+    views = every_turn(good[:count].permute(0, 3, 1, 2))[: None if turns else 1]
+    originals = views.flatten(0, 1)[:count].permute(0, 2, 3, 1).contiguous()
+    crops = _in_levels_of(torch.cat([originals, real]), region.translate(generator, originals))
+    sources = np.arange(len(crops)) % len(good)
+    return Made(crops, originals, sources, checks.screen(crops, originals, real))
+
+
+def _in_levels_of(real: Tensor, made: Tensor) -> Tensor:
+    """Grey in black-and-white data would give a synthetic image away, so it takes the nearest."""
+    present = real.flatten().bincount().nonzero()[:, 0]
+    distances = (torch.arange(256, device=real.device)[:, None] - present).abs()
+    return present[distances.argmin(1)].byte()[made.int()]

@@ -9,15 +9,14 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from defectfarm.models.augmentation import DRAWS, augment
-from defectfarm.models.devices import channels_last, mixed_precision
-from defectfarm.models.lesson import Style
-from defectfarm.models.randomness import seeded
-from defectfarm.models.worker import State, Worker
+from defectfarm.synthesis.config import CycleGanConfig, StepConfig
 from defectfarm.synthesis.losses import CycleLoss
-from defectfarm.synthesis.networks import Translator, critic
+from defectfarm.synthesis.networks import Generator, discriminator
 from defectfarm.synthesis.region import Region
-from defectfarm.synthesis.settings import Generator
+from defectfarm.training.augmentation import DRAWS, augment
+from defectfarm.training.context import StateDict, TrainContext
+from defectfarm.training.devices import channels_last, mixed_precision, seeded
+from defectfarm.training.inputs import Shape
 
 LOSSES = ("adversarial", *CycleLoss.TERMS, "discriminator")
 _POOL = 50
@@ -26,22 +25,28 @@ _POOL = 50
 class CycleGan:
     def __init__(
         self,
-        settings: Generator,
+        settings: CycleGanConfig,
         region: Region,
-        channels: int,
+        shape: Shape,
         seed: int,
-        worker: Worker,
-        style: Style,
+        context: TrainContext,
+        step_config: StepConfig,
     ) -> None:
-        self.settings, self.region, self.worker, self.style = settings, region, worker, style
-        device, width = worker.device, settings.width
+        self.settings, self.region, self.context, self.step_config = (
+            settings,
+            region,
+            context,
+            step_config,
+        )
+        device, width, channels = context.device, settings.width, shape.channels
+        self.shape = shape
         with seeded(seed):
-            makers = [Translator(channels, width, settings.blocks, region.window()) for _ in "gd"]
-            critics = [critic(channels, width) for _ in "gd"]
-        self.makers = channels_last(nn.ModuleList(makers), device)
-        self.critics = channels_last(nn.ModuleList(critics), device)
-        self.averaged = copy.deepcopy(self.makers).requires_grad_(False)
-        self.cycle_loss = CycleLoss(settings, channels, device)
+            generators = [Generator(shape, width, settings.blocks, region.window()) for _ in "gd"]
+            discriminators = [discriminator(channels, width) for _ in "gd"]
+        self.generators = channels_last(nn.ModuleList(generators), device)
+        self.discriminators = channels_last(nn.ModuleList(discriminators), device)
+        self.averaged = copy.deepcopy(self.generators).requires_grad_(False)
+        self.cycle_loss = CycleLoss(settings, shape, device)
         self.rate = torch.tensor(settings.learning_rate, device=device)
         self.optimisers = [
             torch.optim.Adam(
@@ -51,11 +56,11 @@ class CycleGan:
                 fused=True,
                 capturable=self.rate.is_cuda,
             )
-            for networks in (self.makers, self.critics)
+            for networks in (self.generators, self.discriminators)
         ]
         pool_shape = (2, max(_POOL, settings.batch_size), channels, region.side, region.side)
         self.pools = torch.zeros(pool_shape, device=device)
-        steps = settings.pairs / (settings.batch_size * worker.world_size)
+        steps = settings.pairs / (settings.batch_size * context.world_size)
         self._averaging_rate = 1 / max(1, settings.averaging * steps)
 
     def draw(self, step: int, stream: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,63 +76,66 @@ class CycleGan:
     def step(self, reals: Tensor, draws: Tensor, slots: Tensor, trades: Tensor) -> Tensor:
         """`reals` is sides × images × channels × height × width. Returns the `LOSSES`."""
         batch, sides = reals.shape[1], (0, 1)
-        self.critics.requires_grad_(False)
-        fakes = torch.stack([self._make(side, reals[1 - side]) for side in sides])
-        back = torch.cat([self._make(side, fakes[1 - side]) for side in sides])
-        verdicts = torch.stack(
-            [self._judge(side, fakes[side], draws[side, :batch]) for side in sides]
+        self.discriminators.requires_grad_(False)
+        fakes = torch.stack([self._generate(side, reals[1 - side]) for side in sides])
+        back = torch.cat([self._generate(side, fakes[1 - side]) for side in sides])
+        scores = torch.stack(
+            [self._discriminate(side, fakes[side], draws[side, :batch]) for side in sides]
         )
         # Each loss is the sum over both directions, which is twice their mean.
-        adversarial = 2 * (verdicts - 1).square().mean()
-        cycle = 2 * self.cycle_loss(back, reals.flatten(0, 1), self.style.precision)
-        self._descend(adversarial + cycle.sum(), self.makers, self.optimisers[0])
+        adversarial = 2 * (scores - 1).square().mean()
+        cycle = 2 * self.cycle_loss(back, reals.flatten(0, 1), self.step_config.precision)
+        self._descend(adversarial + cycle.sum(), self.generators, self.optimisers[0])
 
-        self.critics.requires_grad_(True)
+        self.discriminators.requires_grad_(True)
         shown = torch.cat([reals, self._through_pools(fakes.detach(), slots, trades)], 1)
-        verdicts = torch.stack(
-            [self._judge(side, shown[side], draws[side, batch:]) for side in sides]
+        scores = torch.stack(
+            [self._discriminate(side, shown[side], draws[side, batch:]) for side in sides]
         )
-        judging = (verdicts[:, :batch] - 1).square().mean() + verdicts[:, batch:].square().mean()
-        self._descend(judging, self.critics, self.optimisers[1])
+        judging = (scores[:, :batch] - 1).square().mean() + scores[:, batch:].square().mean()
+        self._descend(judging, self.discriminators, self.optimisers[1])
 
         with torch.no_grad():
-            averaged, current = list(self.averaged.parameters()), list(self.makers.parameters())
+            averaged, current = list(self.averaged.parameters()), list(self.generators.parameters())
             torch._foreach_lerp_(averaged, current, self._averaging_rate)  # type: ignore[arg-type]
         return torch.cat([adversarial[None], cycle, judging[None]]).detach()
 
-    def state(self) -> State:
+    def state(self) -> StateDict:
         """Every rank must call it, since each has its own pool of fakes."""
-        pools = self.worker.gather(self.pools)
+        pools = self.context.gather(self.pools)
         return {name: part.state_dict() for name, part in self._parts().items()} | {"pools": pools}
 
-    def load_state(self, state: State) -> None:
+    def load_state(self, state: StateDict) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = self.rate
-        self.pools.copy_(state["pools"][self.worker.rank])
+        self.pools.copy_(state["pools"][self.context.rank])
 
     def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         return {
-            "makers": self.makers,
-            "critics": self.critics,
+            "makers": self.generators,
+            "critics": self.discriminators,
             "averaged": self.averaged,
             "makers_optimiser": self.optimisers[0],
             "critics_optimiser": self.optimisers[1],
         }
 
-    def _make(self, side: int, images: Tensor) -> Tensor:
-        with mixed_precision(images.device, self.style.precision):
+    def _generate(self, side: int, images: Tensor) -> Tensor:
+        with mixed_precision(images.device, self.step_config.precision):
             return torch.as_tensor(
-                self.makers[side](images.contiguous(memory_format=torch.channels_last))
+                self.generators[side](images.contiguous(memory_format=torch.channels_last))
             )
 
-    def _judge(self, side: int, images: Tensor, draws: Tensor) -> Tensor:
+    def _discriminate(self, side: int, images: Tensor, draws: Tensor) -> Tensor:
         if self.settings.augment:
-            images = 2 * augment((images + 1) / 2, draws, self.style.turns) - 1
-        with mixed_precision(images.device, self.style.precision):
+            images = (
+                2 * augment((images + 1) / 2, draws, self.step_config.turns, len(self.shape.views))
+                - 1
+            )
+        with mixed_precision(images.device, self.step_config.precision):
             return torch.as_tensor(
-                self.critics[side](images.contiguous(memory_format=torch.channels_last))
+                self.discriminators[side](images.contiguous(memory_format=torch.channels_last))
             ).float()
 
     def _through_pools(self, fakes: Tensor, slots: Tensor, trades: Tensor) -> Tensor:
@@ -141,5 +149,5 @@ class CycleGan:
         optimiser.zero_grad()
         loss.backward()
         # By hand, as DistributedDataParallel expects one forward pass for each backward one.
-        self.worker.average([p.grad for p in networks.parameters() if p.grad is not None])
+        self.context.average([p.grad for p in networks.parameters() if p.grad is not None])
         optimiser.step()

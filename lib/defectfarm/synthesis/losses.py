@@ -12,9 +12,11 @@ from pytorch_msssim import ssim
 from torch import Tensor, nn
 
 from defectfarm.errors import UserError
-from defectfarm.models.devices import Precision, channels_last, uses_bfloat16
 from defectfarm.models.pretrained import VGG16, load_weights
-from defectfarm.synthesis.settings import Generator
+from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.training.devices import FloatPrecision, channels_last, uses_bfloat16
+from defectfarm.training.inputs import Shape
+from defectfarm.training.tensors import as_single_views
 
 _LINEAR_WEIGHTS_SHA256 = "a78928a0af1e5f0fcb1f3b9e8f8c3a2a5a3de244d830ad5c1feddc79b8432868"
 
@@ -47,7 +49,7 @@ class Perceptual(nn.Module):
         self.net_in_bfloat16 = copy.deepcopy(self.lpips.net).bfloat16()
         self.eval().requires_grad_(False)
 
-    def layers(self, images: Tensor, precision: Precision) -> list[Tensor]:
+    def layers(self, images: Tensor, precision: FloatPrecision) -> list[Tensor]:
         """Unit-length features, as images × height × width × channels."""
         scaled = self.lpips.scaling_layer(images).contiguous(memory_format=torch.channels_last)
         halved = uses_bfloat16(images.device, precision)
@@ -56,7 +58,7 @@ class Perceptual(nn.Module):
         # The library divides by a square root whose gradient is NaN where all features are zero.
         return [layer * (layer.square().sum(3, keepdim=True) + 1e-10).rsqrt() for layer in layers]
 
-    def forward(self, images: Tensor, targets: Tensor, precision: Precision) -> Tensor:
+    def forward(self, images: Tensor, targets: Tensor, precision: FloatPrecision) -> Tensor:
         ours, theirs = self.layers(images, precision), self.layers(targets, precision)
         distances = [
             (first - second).square().mean((1, 2)) @ linear.model[-1].weight.flatten()
@@ -75,19 +77,20 @@ class CycleLoss:
 
     TERMS = ("l1", "lpips", "ssim")
 
-    def __init__(self, settings: Generator, channels: int, device: torch.device) -> None:
-        self._settings = settings
+    def __init__(self, settings: CycleGanConfig, shape: Shape, device: torch.device) -> None:
+        self._settings, self._view_channels = settings, shape.view_channels
         self._perceptual = perceptual_on(device) if settings.beta else None
         bell = (-((torch.arange(11, device=device) - 5) ** 2) / (2 * 1.5**2)).exp()
         # The library's own window, made here because it would copy one to the GPU at every call.
-        self._window = (bell / bell.sum()).repeat(channels, 1, 1, 1)
+        self._window = (bell / bell.sum()).repeat(shape.channels, 1, 1, 1)
 
-    def __call__(self, back: Tensor, real: Tensor, precision: Precision) -> Tensor:
+    def __call__(self, back: Tensor, real: Tensor, precision: FloatPrecision) -> Tensor:
         """The three weighted terms."""
         settings = self._settings
         lpips = structure = back.new_zeros(())
         if self._perceptual:
-            lpips = self._perceptual(back, real, precision).mean()
+            views = (as_single_views(images, self._view_channels) for images in (back, real))
+            lpips = self._perceptual(*views, precision).mean()
         if settings.gamma:
             structure = 1 - ssim((back + 1) / 2, (real + 1) / 2, data_range=1, win=self._window)
         l1 = (back - real).abs().mean()

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm, instance_norm
 
+from defectfarm.training.inputs import Shape
+
 
 class _InstanceNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
@@ -34,14 +36,18 @@ class _Residual(nn.Module):
         return x + torch.as_tensor(self.body(x))
 
 
-class Translator(nn.Module):
-    """With a `window`, it returns its input plus a change that the window confines."""
+class Generator(nn.Module):
+    """With a `window`, it returns its input plus a change that the window confines.
+
+    A reference view passes through unchanged, since it never shows a defect.
+    """
 
     window: Tensor | None
 
-    def __init__(self, channels: int, width: int, blocks: int, window: Tensor | None) -> None:
+    def __init__(self, shape: Shape, width: int, blocks: int, window: Tensor | None) -> None:
         super().__init__()
         self.register_buffer("window", window)
+        channels, self._shape = shape.channels, shape
         relu = nn.ReLU(inplace=True)
         self.body = nn.Sequential(*_normalised(_conv(channels, width, 7)), relu)
         for wide in (width, 2 * width):
@@ -52,6 +58,14 @@ class Translator(nn.Module):
         self.body.append(_conv(width, channels, 7))
 
     def forward(self, images: Tensor) -> Tensor:
+        made = self._changed(images)
+        if (reference := self._shape.reference) is None:
+            return made
+        views = list(made.split(self._shape.view_channels, 1))
+        views[reference] = images.split(self._shape.view_channels, 1)[reference]
+        return torch.cat(views, 1)
+
+    def _changed(self, images: Tensor) -> Tensor:
         painted: Tensor = self.body(images).float()
         if self.window is None:
             return painted.tanh()
@@ -60,7 +74,7 @@ class Translator(nn.Module):
         return images.lerp((start + 2 * painted).tanh(), self.window)
 
 
-def critic(channels: int, width: int) -> nn.Sequential:
+def discriminator(channels: int, width: int) -> nn.Sequential:
     """Each verdict sees 70 px."""
     leaky = nn.LeakyReLU(0.2, inplace=True)
     network = nn.Sequential(nn.Conv2d(channels, width, 4, 2, 1), leaky)

@@ -5,11 +5,11 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from defectfarm.models.randomness import seeded
-from defectfarm.models.tensors import resized
 from defectfarm.synthesis.checks import thumbnails
 from defectfarm.synthesis.cyclegan import CycleGan
 from defectfarm.synthesis.losses import perceptual_on
+from defectfarm.training.devices import seeded
+from defectfarm.training.tensors import as_single_views, resized
 
 _IMAGES = 64
 _SMALLEST_FOR_VIF = 48
@@ -33,7 +33,8 @@ def cycle_quality(gan: CycleGan, good: Tensor) -> dict[str, float]:
         "lpips": torch.nan,
     }
     if gan.settings.beta:
-        found["lpips"] = perceptual_on(real.device)(back, real, "float32").mean()
+        views = (as_single_views(images, gan.shape.view_channels) for images in (back, real))
+        found["lpips"] = perceptual_on(real.device)(*views, "float32").mean()
     return {name: float(torch.as_tensor(value)) for name, value in found.items()}
 
 
@@ -59,6 +60,7 @@ def _features(gan: CycleGan, pixels: Tensor) -> Tensor:
         return thumbnails(pixels).flatten(1)
     vgg = perceptual_on(pixels.device)
     deep = (
-        vgg.layers(gan.region.cut(part), "float32")[3].mean((1, 2)) for part in pixels.split(16)
+        vgg.layers(gan.region.cut(part[..., : gan.shape.view_channels]), "float32")[3].mean((1, 2))
+        for part in pixels.split(16)
     )
     return torch.cat(list(deep))

@@ -1,4 +1,4 @@
-"""The part of a crop that a generator works on, and the way from crops to it and back."""
+"""The part of a crop that a generator works on, and the good crops that match the defects there."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from defectfarm.models.tensors import as_images, as_pixels, resized
-from defectfarm.synthesis.settings import Generator
+from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.training.augmentation import every_turn
+from defectfarm.training.tensors import as_images, as_pixels, resized
 
 _SMALLEST_SIDE = 32
 _BATCH = 16
@@ -23,7 +24,7 @@ class Region:
     edits: bool
 
     @classmethod
-    def of(cls, settings: Generator, centred: bool) -> Self:
+    def of(cls, settings: CycleGanConfig, centred: bool) -> Self:
         """`centred` says that each defect is known to be in the middle of its crop."""
         share = settings.region if centred and settings.edits else 1
         return cls(share, max(_SMALLEST_SIDE, round(settings.size * share / 4) * 4), settings.edits)
@@ -44,15 +45,32 @@ class Region:
         return resized(inner, self.side) * 2 - 1
 
     @torch.no_grad()
-    def translate(self, translator: nn.Module, pixels: Tensor) -> Tensor:
+    def translate(self, generator: nn.Module, pixels: Tensor) -> Tensor:
         """Only the change is scaled, so crops larger than the networks keep their detail."""
         margin, size, parts = self._margin(pixels), pixels.shape[1], []
         for batch in pixels.split(_BATCH):
             inner = self.cut(batch)
-            change = resized((translator(inner) - inner) / 2, size - 2 * margin)
+            change = resized((generator(inner) - inner) / 2, size - 2 * margin)
             parts.append(as_pixels(as_images(batch) + pad(change, [margin] * 4)))
         return torch.cat(parts)
 
     def _margin(self, pixels: Tensor) -> int:
         size = int(pixels.shape[1])
         return min(round(size * (1 - self.share) / 2), (size - 1) // 2)
+
+
+_SIDE = 16
+
+
+def likest_first(good: Tensor, defective: Tensor, region: Region, turns: bool) -> Tensor:
+    """An order of the good crops in which the defects take turns to pick their nearest."""
+    goods, defects = (
+        torch.cat([resized(region.cut(part), _SIDE) for part in crops.split(256)])
+        for crops in (good, defective)
+    )
+    views = every_turn(defects) if turns else defects[None]
+    distances = torch.stack(
+        [torch.cdist(view.flatten(1), goods.flatten(1)) for view in views]
+    ).amin(0)
+    places = distances.argsort(dim=1, stable=True).argsort(dim=1)
+    return places.amin(0).argsort(stable=True)

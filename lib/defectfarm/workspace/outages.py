@@ -26,7 +26,7 @@ def waiting_out_outages(seconds: float = LONGEST_OUTAGE_SECONDS) -> Iterator[Non
         _patience.reset(token)
 
 
-def retried[Result](operation: Callable[[], Result]) -> Result:
+def retried[T](operation: Callable[[], T]) -> T:
     deadline, pause = time.monotonic() + _patience.get(), 0.5
     while True:
         try:

@@ -1,10 +1,16 @@
-"""Checks on the places outside the workspace that commands write to."""
+"""What commands write outside the workspace: files, and lines for people."""
 
 import os
 import re
+import sys
 from pathlib import Path
 
 from defectfarm.errors import UserError
+
+
+def say(message: str) -> None:
+    """On standard error, since standard output belongs to the command's result."""
+    print(message, file=sys.stderr, flush=True)
 
 
 def would_vanish(path: Path) -> bool:

@@ -28,7 +28,7 @@ class RunRecord(Record):
         return dataset == self.dataset or dataset in self.inputs
 
 
-class State(Record):
+class RunState(Record):
     """Rewritten at every heartbeat while the run's driver lives."""
 
     status: Status
@@ -66,13 +66,13 @@ class Run:
     def record(self) -> RunRecord:
         return RunRecord.load(self.folder / "run.json")
 
-    def state(self) -> State:
-        state = State.load(self.folder / "state.json")
+    def state(self) -> RunState:
+        state = RunState.load(self.folder / "state.json")
         if state.status == "running" and now() - state.created > _MISSED_BEATS * HEARTBEAT:
             return state.model_copy(update={"status": "interrupted"})
         return state
 
-    def set_state(self, state: State) -> None:
+    def set_state(self, state: RunState) -> None:
         state.save(self.folder / "state.json")
 
     def unit_folder(self, unit: str) -> Location:

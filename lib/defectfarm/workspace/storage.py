@@ -119,7 +119,7 @@ class Location:
                 with suppress(OSError):
                     Path(folder).rmdir()
 
-    def _do[Result](self, verb: str, operation: Callable[[], Result]) -> Result:
+    def _do[T](self, verb: str, operation: Callable[[], T]) -> T:
         try:
             return retried(operation)
         except OSError as error:

@@ -8,15 +8,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from defectfarm.data.datasets import Dataset
-from defectfarm.data.folds import SEALED, fold_numbers
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.data.store.folds import SEALED, fold_numbers
 from defectfarm.errors import UserError, suggestion
 from defectfarm.experiments.job import Job, Unit
 from defectfarm.experiments.kinds import WORKING_KINDS, validated
 from defectfarm.experiments.sweep.space import Params, Range, flat_search
-from defectfarm.reports.page import Report
 from defectfarm.settings import merged, one_of, value_at, with_value
-from defectfarm.workspace.runs import Run
 
 SECONDS = "seconds"
 _DEFAULT_TRIALS = 20
@@ -24,7 +22,6 @@ _NOT_SEARCHED = ("kind", "dataset", "promote_as", "workers", "cpus_per_worker", 
 
 
 class SweepJob(Job):
-    executor = "tune"
     free_on_resume = Job.free_on_resume | {"trials", "hours", "concurrent_trials", "refit"}
 
     kind: Literal["sweep"] = "sweep"
@@ -56,15 +53,10 @@ class SweepJob(Job):
     @model_validator(mode="before")
     @classmethod
     def _gather_the_jobs_keys(cls, values: Any) -> Any:
-        kind = WORKING_KINDS.get(str(values.get("of")))
-        theirs = {k: v for k, v in values.items() if k not in cls.model_fields}
-        if kind is None or not isinstance(inner := values.get("job") or {}, dict):
-            return {k: v for k, v in values.items() if k not in theirs}  # `of` or `job` is refused
-        for key in theirs.keys() - kind.model_fields.keys():
-            raise ValueError(
-                f"unknown key {key!r}. {suggestion(key, cls.model_fields | kind.model_fields)}"
-            )
-        shared = {key: value for key, value in inner.items() if key in Job.model_fields}
+        theirs = {k: v for k, v in values.items() if k not in cls.known_keys()}
+        if not isinstance(inner := values.get("job") or {}, dict):
+            return values  # its field refuses it
+        shared = {key: value for key, value in inner.items() if key in Job.known_keys()}
         inner = {key: value for key, value in inner.items() if key not in shared}
         own = {key: value for key, value in values.items() if key not in theirs}
         return shared | own | {"job": merged(inner, theirs)}
@@ -94,14 +86,14 @@ class SweepJob(Job):
         return self
 
     def trial_values(self, params: Params) -> dict[str, Any]:
-        shared = self.model_dump(include=set(Job.model_fields), exclude={"promote_as"})
+        shared = self.model_dump(include=set(Job.known_keys()), exclude={"promote_as"})
         values = WORKING_KINDS[self.of].trial_defaults | self.job | shared | {"kind": self.of}
         for key, value in params.items():
             values = with_value(values, key, value)
         return values
 
     def trial_job(self, params: Params) -> Job:
-        return validated(self.trial_values(params))
+        return validated(self.trial_values(params), other_keys=self.known_keys())
 
     @cached_property
     def base(self) -> Job:
@@ -113,7 +105,7 @@ class SweepJob(Job):
 
     def all_params(self, params: Params) -> Params:
         """Every searched key's value in that trial's job."""
-        values = self.trial_job(params).model_dump(mode="json")
+        values = self.trial_job(params).resolved()
         return {key: value_at(values, key) for key in [*self.search, *params]}
 
     @cached_property
@@ -139,7 +131,7 @@ class SweepJob(Job):
         most = min(self._most_trials, len(self.fixed_trials) if self._grid else math.inf)
         return None if most == math.inf else int(most)
 
-    def views(self, dataset: Dataset) -> list[Dataset]:
+    def fold_datasets(self, dataset: Dataset) -> list[Dataset]:
         """What a trial may see, once for each fold. The test split is in none of them."""
         if self.folds is None:
             return [dataset.with_splits(dataset.table.split.replace("test", SEALED).to_numpy(str))]
@@ -154,13 +146,29 @@ class SweepJob(Job):
     def inputs(self) -> list[str]:
         return self.base.inputs()
 
+    def notes(self) -> list[str]:
+        """Of the keys that no trial takes."""
+        return [
+            note for note in self.base.notes() if all(note in j.notes() for j in self._samples({}))
+        ]
+
+    def _samples(self, params: Params) -> list[Job]:
+        """Jobs with every model that the search may reach."""
+        ends = ({key: value} for key, space in self.search.items() for value in space.ends)
+        return [self.trial_job(other | params) for other in ({}, *ends)]
+
     def check(self, dataset: Dataset) -> None:
-        for view in self.views(dataset):
-            if not len(view.labelled("validation")):
+        for key, space in self.search.items():
+            if all(key in job.ignored_keys() for job in self._samples({key: space.ends[0]})):
+                raise UserError(
+                    f"{key} cannot be searched: no model of this job takes that setting."
+                )
+        for visible in self.fold_datasets(dataset):
+            if not len(visible.labelled("validation")):
                 raise UserError(
                     f"{dataset.title} has no validation labels to score on. Set folds=5."
                 )
-            self.base.check(view)
+            self.base.check(visible)
         self.base.check_one_method()
         if self.refit:
             self.trial_job({"promote_as": self.promote_as}).check(dataset)
@@ -168,11 +176,6 @@ class SweepJob(Job):
     def units(self, dataset: Dataset) -> list[Unit]:
         """Trials are made up as the sweep goes."""
         return []
-
-    def summarise(self, run: Run, dataset: Dataset) -> Report:
-        from defectfarm.experiments.sweep.summary import summarise  # which needs this class
-
-        return summarise(self, run, dataset)
 
 
 def _is_numeric(space: Range) -> bool:

@@ -28,7 +28,7 @@ class Trial(Record):
         self.save(self.scratch(run) / _STARTED)
 
 
-class Result(Trial):
+class TrialResult(Trial):
     state: Literal["complete", "pruned", "failed"]
     scores: dict[str, float] = {}
     """Means of `repeats`."""
@@ -46,8 +46,8 @@ class Result(Trial):
         (run.folder / "progress" / self.name).delete()
 
 
-def results(run: Run) -> list[Result]:
-    found = (Result.model_validate(unit.details) for unit in run.finished_units())
+def results(run: Run) -> list[TrialResult]:
+    found = (TrialResult.model_validate(unit.details) for unit in run.finished_units())
     return sorted(found, key=lambda result: result.number)
 
 

@@ -1,4 +1,4 @@
-"""Decides each next trial with Optuna, from the stored results."""
+"""Optuna's part in a sweep: it decides each next trial, and says which parameters matter."""
 
 import time
 import warnings
@@ -10,13 +10,14 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.importance import MeanDecreaseImpurityImportanceEvaluator, get_param_importances
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from defectfarm.errors import UserError
 from defectfarm.experiments.sweep import records
 from defectfarm.experiments.sweep.job import SweepJob
-from defectfarm.experiments.sweep.records import Result, Trial
+from defectfarm.experiments.sweep.records import Trial, TrialResult
 from defectfarm.experiments.sweep.space import Range
 from defectfarm.workspace.runs import Run
 
@@ -60,7 +61,7 @@ class Search:
         self._next += 1
         return trial
 
-    def tell(self, result: Result) -> None:
+    def tell(self, result: TrialResult) -> None:
         result.clock = time.monotonic() - self._began
         result.finish(self._run)
         frozen = _frozen(self._job, result)
@@ -76,7 +77,7 @@ class Search:
 def study_of(
     job: SweepJob,
     run: Run,
-    results: list[Result],
+    results: list[TrialResult],
     sampler: optuna.samplers.BaseSampler | None = None,
     storage: optuna.storages.BaseStorage | None = None,
 ) -> optuna.Study:
@@ -106,7 +107,7 @@ def _distribution(space: Range) -> BaseDistribution:
     )
 
 
-def _frozen(job: SweepJob, result: Result) -> FrozenTrial:
+def _frozen(job: SweepJob, result: TrialResult) -> FrozenTrial:
     """A fixed trial's value may lie outside its range, where Optuna cannot hold it."""
     inside = [key for key, space in job.search.items() if space.holds(result.params[key])]
     complete = result.state == "complete"
@@ -116,4 +117,23 @@ def _frozen(job: SweepJob, result: Result) -> FrozenTrial:
         params={key: result.params[key] for key in inside},
         distributions={key: _distribution(job.search[key]) for key in inside},
         user_attrs=result.model_dump(include={"number", "params", "error"}, exclude_none=True),
+    )
+
+
+def importance(study: optuna.Study) -> dict[str, float]:
+    """Shares of the score's variance, by a random forest. Empty where trials are too few to tell.
+
+    Optuna's default asks only what sets the very best trials apart, and so overlooks a parameter
+    whose good value the search has settled on.
+    """
+    complete = study.get_trials(deepcopy=False, states=[optuna.trial.TrialState.COMPLETE])
+    keys = sorted({key for trial in complete for key in trial.params})
+    usable = [trial for trial in complete if len(trial.params) == len(keys)]
+    if len(keys) < 2 or len(usable) < 2 * len(keys) + 2 or len({t.values[0] for t in usable}) < 2:
+        return {}
+    return get_param_importances(
+        study,
+        evaluator=MeanDecreaseImpurityImportanceEvaluator(seed=0),
+        params=keys,
+        target=lambda trial: trial.values[0],
     )

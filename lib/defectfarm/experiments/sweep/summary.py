@@ -10,22 +10,22 @@ import optuna
 import pandas as pd
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-from defectfarm.data.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.sweep import records
-from defectfarm.experiments.sweep.importance import importance
 from defectfarm.experiments.sweep.job import SweepJob
-from defectfarm.experiments.sweep.records import Result
-from defectfarm.experiments.sweep.search import study_of
+from defectfarm.experiments.sweep.records import TrialResult
+from defectfarm.experiments.sweep.search import importance, study_of
+from defectfarm.experiments.sweep.verdict import SweepResults
 from defectfarm.reports.page import Report
-from defectfarm.reports.sweep import Sweep
+from defectfarm.reports.sweep import TrialTable
 from defectfarm.workspace.runs import Run
 
 
-def ranked(job: SweepJob, results: list[Result]) -> list[Result]:
+def ranked(job: SweepJob, results: list[TrialResult]) -> list[TrialResult]:
     """Complete trials, best first. Later objectives break ties, and then the earlier trial wins."""
 
-    def badness(result: Result) -> list[float]:
+    def badness(result: TrialResult) -> list[float]:
         return [
             result.scores[name] * (1 if way == "min" else -1) for name, way in job.goals.items()
         ]
@@ -33,14 +33,14 @@ def ranked(job: SweepJob, results: list[Result]) -> list[Result]:
     return sorted((result for result in results if result.state == "complete"), key=badness)
 
 
-def best_trial(job: SweepJob, run: Run) -> Result:
+def best_trial(job: SweepJob, run: Run) -> TrialResult:
     results = records.results(run)
     if not (complete := ranked(job, results)):
         raise UserError(f"No trial of {run.id} succeeded. The first: {results[0].error}")
     return complete[0]
 
 
-def refit_name(run: Run, best: Result) -> str:
+def refit_name(run: Run, best: TrialResult) -> str:
     """A best trial is refitted once, however often the sweep is extended."""
     return f"{run.id}-{best.name}"
 
@@ -69,33 +69,33 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
         mixed = [key for key in trials if trials[key].dropna().map(type).nunique() > 1]
         (run.folder / "trials.parquet").write_table(trials.astype(dict.fromkeys(mixed, str)))
         refit = Run(run.folder.parent / refit_name(run, best_first[0])) if job.refit else None
-    sweep = Sweep(
-        title=f"A sweep of {job.of} on {dataset.title}",
+    table = TrialTable(
         trials=trials,
         repeats={result.number: pd.DataFrame(result.repeats) for result in results},
         goals=dict(job.goals),
         keys=list(job.search),
         logarithmic=[key for key, space in job.search.items() if space.log],
-        references=len(job.references),
         importance=shares,
-        unfinished=None if whole else run.state().status,
-        planned=job.planned_trials,
-        refit=refit,
-        baseline=_baseline(job, dataset),
     )
-    return sweep.report()
+    status, baseline = None if whole else run.state().status, _baseline(job, dataset)
+    found = SweepResults(table, len(job.references), status, job.planned_trials, refit, baseline)
+    verdict, metrics = found.verdict_and_metrics()
+    sections = [*(table.sections(metrics.get("elbow")) if order else ()), *table.failures()]
+    return Report(f"A sweep of {job.of} on {dataset.title}", verdict, sections, metrics)
 
 
 def _baseline(job: SweepJob, dataset: Dataset) -> list[str]:
     """On the images that score the trials. A sweep of generators classifies nothing."""
     if "accuracy" not in job.base.objective_names:
         return []
-    rows = np.concatenate([view.labelled("validation") for view in job.views(dataset)])
+    rows = np.concatenate(
+        [visible.labelled("validation") for visible in job.fold_datasets(dataset)]
+    )
     return job.base.baseline(dataset, rows).sentences("validation")
 
 
 @contextmanager
-def _stored_study(job: SweepJob, run: Run, results: list[Result]) -> Iterator[optuna.Study]:
+def _stored_study(job: SweepJob, run: Run, results: list[TrialResult]) -> Iterator[optuna.Study]:
     """As a journal file, which optuna-dashboard opens."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "study.log"

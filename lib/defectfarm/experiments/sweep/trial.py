@@ -5,24 +5,24 @@ from collections.abc import Callable
 from statistics import fmean
 
 from defectfarm.errors import StorageError, UserError
-from defectfarm.experiments.execution import Assignment
+from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.experiments.sweep.job import SECONDS, SweepJob
-from defectfarm.experiments.sweep.records import Result, Trial
-from defectfarm.models.worker import Milestone
+from defectfarm.experiments.sweep.records import Trial, TrialResult
+from defectfarm.training.context import Milestone
 from defectfarm.workspace.outages import waiting_out_outages
 from defectfarm.workspace.runs import Run
 
 RUNGS = (1 / 9, 1 / 3)
 """The shares of a trial after which ASHA may stop it."""
 
-Execute = Callable[[Assignment, Unit, Milestone], None]
-Report = Callable[[float, Result], None]
+Execute = Callable[[JobRun, Unit, Milestone], None]
+ReportRung = Callable[[float, TrialResult], None]
 """Takes the share that is done and the result so far. A stopped trial ends in it."""
 
 
 @waiting_out_outages()
-def run_trial(sweep: Assignment, trial: Trial, execute: Execute, report: Report) -> Result:
+def run_trial(sweep: JobRun, trial: Trial, execute: Execute, report: ReportRung) -> TrialResult:
     """Whatever goes wrong in the trial becomes its result, unless it is the storage."""
     try:
         return _scored(sweep, trial, execute, report)
@@ -30,22 +30,22 @@ def run_trial(sweep: Assignment, trial: Trial, execute: Execute, report: Report)
         raise
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else repr(error)
-        return Result(**trial.model_dump(), state="failed", error=cause)
+        return TrialResult(**trial.model_dump(), state="failed", error=cause)
 
 
-def _scored(sweep: Assignment, trial: Trial, execute: Execute, report: Report) -> Result:
+def _scored(sweep: JobRun, trial: Trial, execute: Execute, report: ReportRung) -> TrialResult:
     settings = sweep.job
     assert isinstance(settings, SweepJob)
     job, steps = settings.trial_job(trial.params), []
-    for fold, view in enumerate(settings.views(sweep.dataset)):
-        job.check(view)
+    for fold, visible in enumerate(settings.fold_datasets(sweep.dataset)):
+        job.check(visible)
         run = Run(trial.scratch(sweep.run) / f"fold{fold}")
-        work = Assignment(run, job, view, trial_progress=sweep.progress(trial.name))
-        steps += [(work, unit) for unit in job.units(view)]
+        work = JobRun(run, job, visible, trial_progress=sweep.progress(trial.name))
+        steps += [(work, unit) for unit in job.units(visible)]
     repeats: list[dict[str, float]] = []
     rungs, seconds = list(RUNGS) if settings.asha else [], 0.0
 
-    def so_far(repeats: list[dict[str, float]], state: str) -> Result:
+    def so_far(repeats: list[dict[str, float]], state: str) -> TrialResult:
         shared = [name for name in repeats[0] if all(name in repeat for repeat in repeats)]
         scores = {name: fmean(repeat[name] for repeat in repeats) for name in shared}
         scores |= {key: trial.params[key] for key in settings.goals if key in trial.params}
@@ -54,7 +54,7 @@ def _scored(sweep: Assignment, trial: Trial, execute: Execute, report: Report) -
             if not math.isfinite(scores.get(name, math.nan)):
                 raise UserError(f"The objective {name} is {scores.get(name, 'missing')}.")
         values = {"state": state, "seconds": seconds, "scores": _finite(scores)}
-        return Result.model_validate(
+        return TrialResult.model_validate(
             trial.model_dump() | values | {"repeats": [*map(_finite, repeats)]}
         )
 

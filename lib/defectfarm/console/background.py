@@ -1,0 +1,72 @@
+"""Keeps a campaign's advice fresh from a Ray actor, so that the page never waits for training."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+
+from defectfarm.console.campaign import Campaign
+from defectfarm.console.query_selector import QuerySelector, Selection
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.experiments.simulate.job import SimulateJob
+from defectfarm.farm.actors import RETRIES, fetch
+from defectfarm.farm.resources import Allocation, allocate, present_nodes
+
+_CHANGES_A_ROUND = 10
+_IDLE_SECONDS = 4
+_SECONDS_BETWEEN_LOOKS = 1
+_SECONDS_AFTER_A_FAILURE = 30
+
+
+class _LowPrioritySelector(QuerySelector):
+    def __init__(self, dataset: Dataset, job: SimulateJob, allocation: Allocation) -> None:
+        os.nice(10)  # the page and the browser come first
+        super().__init__(dataset, job, allocation.device())
+
+
+@contextmanager
+def selecting(campaign: Campaign) -> Iterator[None]:
+    allocation = allocate(campaign.job, 1, present_nodes(), [])
+    # It reserves no CPU, so that a night's sweep cannot keep it out.
+    kind = ray.remote(_LowPrioritySelector).options(
+        num_cpus=0, num_gpus=allocation.gpus, max_restarts=-1, max_task_retries=RETRIES
+    )
+    actor: Any = kind.remote(campaign.dataset, campaign.job, allocation)
+    stop = threading.Event()
+    thread = threading.Thread(target=_follow, args=(campaign, actor, stop), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        ray.kill(actor)
+
+
+def _follow(campaign: Campaign, actor: Any, stop: threading.Event) -> None:
+    log, task = campaign.log, None
+    selected_at, seen, changed_at = -_CHANGES_A_ROUND, 0, 0.0
+    while not stop.wait(_SECONDS_BETWEEN_LOOKS):
+        try:
+            selection: Selection | None = None
+            if task and ray.wait([task], timeout=0)[0]:
+                selection = fetch(task)
+            with campaign.lock:
+                log.refresh()
+                if selection:
+                    campaign.take(selection)
+                    task, campaign.activity = None, ""
+                if log.changes != seen:
+                    seen, changed_at = log.changes, time.monotonic()
+                is_idle = time.monotonic() - changed_at > _IDLE_SECONDS
+                if not task and seen - selected_at >= (1 if is_idle else _CHANGES_A_ROUND):
+                    task = actor.select.remote(log.codes(), log.classes, list(log.skipped))
+                    selected_at, campaign.activity = seen, "Learning in the background."
+        except Exception as error:  # labelling goes on without advice
+            campaign.activity = f"Learning failed, and will be tried again: {error}"
+            task, selected_at = None, -_CHANGES_A_ROUND
+            stop.wait(_SECONDS_AFTER_A_FAILURE)

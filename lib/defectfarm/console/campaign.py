@@ -1,0 +1,194 @@
+"""Who is shown which defect next, and how far the campaign has come."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy.stats import binomtest
+
+from defectfarm.console.event_log import EventLog, campaign_folder
+from defectfarm.console.query_selector import Selection
+from defectfarm.data.store.datasets import Dataset, shuffled
+from defectfarm.errors import UserError
+from defectfarm.experiments.loading import job_values, load_job
+from defectfarm.experiments.simulate.job import SimulateJob
+from defectfarm.models.registry import model_class
+from defectfarm.workspace.outputs import say
+from defectfarm.workspace.records import Record
+
+CHECKED_SHARE = 0.15
+_LEASE_SECONDS = 90
+_FEWEST_CHECKS = 5
+
+Purpose = Literal["query", "check", "second look"]
+
+
+class CampaignRecord(Record):
+    job: dict[str, Any]
+    """Its settings, as those of a `simulate` job."""
+
+
+@dataclass(frozen=True)
+class _Lease:
+    tab: str
+    until: float
+
+
+class Campaign:
+    """Callers hold `lock`."""
+
+    def __init__(self, name: str, overrides: Sequence[str] = ()) -> None:
+        self.dataset = Dataset.open(name)
+        self.values = campaign_values(self.dataset, overrides)
+        self.job = _checked_job(self.dataset, self.values)
+        if overrides:
+            CampaignRecord(job=self.values).save(campaign_folder(self.dataset) / "campaign.json")
+        for note in self.job.notes():
+            say(note)
+        self.log, self.lock = EventLog(self.dataset), threading.RLock()
+        self.selection, self.selection_number, self.activity = Selection(), 0, ""
+        self.run: str | None = None
+        self._splits = self.dataset.table.split.to_numpy(object)
+        self._checks = shuffled(self.dataset.rows("validation"), self.job.seed)
+        self._shuffled = shuffled(self.dataset.rows("train"), self.job.seed)
+        self._leases: dict[int, _Lease] = {}
+
+    def take(self, selection: Selection) -> None:
+        self.selection, self.selection_number = selection, self.selection_number + 1
+
+    def suggestion(self, row: int) -> tuple[str, float] | None:
+        """None for a random check, whose label must not lean on the model."""
+        found = self.selection.suggestions.get(row) if self._splits[row] == "train" else None
+        name = self.log.present_name(found[0]) if found else None
+        return (name, found[1]) if found and name in self.log.classes else None
+
+    def is_open(self, row: int) -> bool:
+        return bool(self._splits[row] != "test")
+
+    def purpose(self, row: int) -> Purpose:
+        if self._splits[row] == "validation":
+            return "check"
+        return "second look" if self.log.labels[row] and row in self.selection.doubted else "query"
+
+    def hand_out(
+        self, tab: str, held: list[int], count: int, suggested: str | None = None
+    ) -> list[int]:
+        """Rows that nobody else holds. With `suggested`, only those that look like that class."""
+        now, log = time.monotonic(), self.log
+        self._leases = {
+            row: lease
+            for row, lease in self._leases.items()
+            if lease.tab != tab and lease.until > now
+        }
+        lease = _Lease(tab, now + _LEASE_SECONDS)
+        self._leases |= dict.fromkeys(held, lease)
+
+        def free(rows: Sequence[int] | np.ndarray, is_labelled: bool = False) -> Iterator[int]:
+            for row in map(int, rows):
+                if (
+                    bool(log.labels[row]) == is_labelled
+                    and row not in self._leases
+                    and row not in log.skipped
+                ):
+                    yield row
+
+        queries, others, checks = (
+            free(self.selection.queue),
+            free(self._shuffled),
+            free(self._checks),
+        )
+        alike = free(self._likeliest(suggested) if suggested else [])
+        doubted = free(self._doubted() if not any(log.labels[held]) else [], is_labelled=True)
+        is_taken = log.labels != ""
+        is_taken[list(self._leases)] = True
+        checked, asked = is_taken[self._checks].sum(), is_taken[self._shuffled].sum()
+        found: list[int] = []
+        while len(found) < count:
+            is_check_due = checked + 1 <= CHECKED_SHARE * (checked + asked + 1)
+            order = (
+                [checks] * int(is_check_due)
+                + [doubted] * (not found)
+                + [queries, others, checks, doubted]
+            )
+            picks = (row for source in ([alike] if suggested else order) for row in source)
+            if (row := next(picks, None)) is None:
+                break
+            found.append(row)
+            self._leases[row] = lease
+            is_check = self._splits[row] == "validation"
+            checked, asked = checked + is_check, asked + (not is_check)
+        return found
+
+    def _likeliest(self, name: str) -> list[int]:
+        """In the order of the queue, but those that are more likely right than wrong come first."""
+        found = ((row, self.suggestion(row)) for row in self.selection.queue)
+        chances = {row: hint[1] for row, hint in found if hint and hint[0] == name}
+        return sorted(chances, key=lambda row: chances[row] < 0.5)
+
+    def _doubted(self) -> list[int]:
+        """A label that was given twice stands."""
+        log = self.log
+        return [
+            row
+            for row, label in self.selection.doubted.items()
+            if log.labels[row] == log.present_name(label)
+            and log.looks[row] < 1 + (not self.dataset.table.label.iat[row])
+        ]
+
+    def status(self) -> dict[str, Any]:
+        log, selection = self.log, self.selection
+        codes = log.codes()
+        open_rows = np.concatenate([self._shuffled, self._checks])
+        counts = np.bincount(codes[open_rows] + 1, minlength=len(log.classes) + 1).tolist()
+        return {
+            "dataset": self.dataset.title,
+            "classes": [
+                {"name": n, "count": c} for n, c in zip(log.classes, counts[1:], strict=True)
+            ],
+            "labelled": sum(counts[1:]),
+            "left": counts[0],
+            "skipped": sum(not log.labels[row] for row in log.skipped),
+            "accuracy": self._accuracy(),
+            "has_checks": bool(len(self._checks)),
+            "trained_on": selection.labels,
+            "model": selection.model,
+            "because": selection.because,
+            "stop": selection.stop,
+            "activity": self.activity,
+            "advice": self.selection_number,
+            "run": self.run,
+        }
+
+    def _accuracy(self) -> dict[str, float] | None:
+        """On the random checks alone, with Wilson's 95% interval."""
+        log, predictions = self.log, self.selection.suggestions
+        names = {name: log.present_name(name) for name in self.selection.classes}
+        rows = self._checks[log.labels[self._checks] != ""].tolist()
+        right = [
+            names[predictions[row][0]] == log.labels[row] for row in rows if row in predictions
+        ]
+        if len(right) < _FEWEST_CHECKS:
+            return None
+        low, high = binomtest(sum(right), len(right)).proportion_ci(method="wilson")
+        return {"mean": sum(right) / len(right), "low": low, "high": high, "checks": len(right)}
+
+
+def campaign_values(dataset: Dataset, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The keys that were given for it. Those that are given once hold on later days too."""
+    file = campaign_folder(dataset) / "campaign.json"
+    stored = CampaignRecord.load(file).job if file.exists() else {}
+    fixed = {"kind": "simulate", "dataset": dataset.record.name, "arms": {"default": {}}}
+    values = job_values(stored | fixed, overrides)
+    if any(values[key] != value for key, value in fixed.items()):
+        raise UserError(f"A campaign cannot set {', '.join(fixed)}.")
+    return values
+
+
+def _checked_job(dataset: Dataset, values: dict[str, Any]) -> SimulateJob:
+    job = load_job(values)
+    assert isinstance(job, SimulateJob)
+    model_class(job.model).check(job.model, job.preprocessing(dataset).size)
+    return job

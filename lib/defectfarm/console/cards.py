@@ -1,0 +1,80 @@
+"""What the page shows of one defect."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from defectfarm.active.spatial import WaferMap
+from defectfarm.console.campaign import Campaign
+from defectfarm.data import images
+from defectfarm.data.defects import inspection_keys, positions
+from defectfarm.data.preprocessing import MAIN_VIEW
+from defectfarm.reports.page import Picture
+
+_MAPPED = 2000
+
+
+class Cards:
+    def __init__(self, campaign: Campaign) -> None:
+        self._campaign, self._table = campaign, campaign.dataset.table
+        # A person sees every view, even those that the model does not take.
+        views = {"views": tuple(campaign.dataset.record.views)}
+        self._preprocessing = campaign.job.preprocessing(campaign.dataset).model_copy(update=views)
+        self._pixels = campaign.dataset.pixels(self._preprocessing)
+        self._read_frame = campaign.dataset.frame_reader()
+        self._wafers = WaferMap.of(self._table)
+
+    def card(self, row: int) -> dict[str, Any]:
+        campaign, defect = self._campaign, self._table.iloc[row]
+        labels, purpose = campaign.log.labels, campaign.purpose(row)
+        similar = campaign.selection.similar.get(row, [])
+        position = positions(self._table[row : row + 1])[0]
+        window = self._preprocessing.window(
+            np.broadcast_to(0, (defect.height, defect.width)), position
+        )
+        return {
+            "id": defect.id,
+            "name": defect.image + (f", page {defect.page}" if defect.page else ""),
+            "purpose": purpose,
+            "label": labels[row],
+            "suggestion": campaign.suggestion(row),
+            "crop": self._address(row),
+            "views": [
+                {"name": view, "crop": self._address(row, place)}
+                for place, view in enumerate(self._preprocessing.views)
+                if place
+            ],
+            "window": window._asdict(),
+            "similar": [
+                {"crop": self._address(r), "label": labels[r]} for r in similar if labels[r]
+            ],
+            "map": self._map(row),
+        }
+
+    def crop(self, row: int) -> bytes:
+        """With its views side by side."""
+        return images.encode(self._preprocessing.side_by_side(self._pixels[row]))
+
+    def frame(self, row: int) -> bytes:
+        """At its own size, and in the grey levels that the model sees."""
+        return images.encode(self._preprocessing.to_8_bits(self._read_frame(row, MAIN_VIEW)))
+
+    def _address(self, row: int, view: int = 0) -> str:
+        return Picture.of_pixels(self._preprocessing.by_view(self._pixels[row])[view], "").address
+
+    def _map(self, row: int) -> dict[str, Any] | None:
+        wafers = self._wafers
+        if wafers.wafers[row] < 0:
+            return None
+        others = wafers.places[wafers.wafers == wafers.wafers[row]]
+        return {
+            "wafer": inspection_keys(self._table[row : row + 1]).iloc[0],
+            "place": wafers.places[row].tolist(),
+            "others": others[:: 1 + len(others) // _MAPPED].round(3).tolist(),
+            "limits": self._limits,
+        }
+
+    @cached_property
+    def _limits(self) -> list[float]:
+        return [float(np.nanmin(self._wafers.places)), float(np.nanmax(self._wafers.places))]

@@ -1,0 +1,218 @@
+"""Manifests: one row a defect, in a CSV, xlsx or Parquet file or in a DataFrame."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from defectfarm.data.ingest.workbooks import DATE, read_sheets
+from defectfarm.errors import LimitError, UserError, suggestion
+
+TEXT_COLUMNS = ("image", "label", "wafer", "lot", "group", "split")
+NUMBER_COLUMNS = ("x", "y", "pixel_x", "pixel_y", "page")
+COLUMNS = TEXT_COLUMNS + NUMBER_COLUMNS
+PROBLEM = "\0problem"
+"""The column that says what is wrong with a row. No header can have this name."""
+MAX_BYTES = 256 * 2**20
+_LINES_ABOVE_HEADER = 20
+
+Lines = Iterator[tuple[int, list[str]]]
+"""Rows of cells, each with its number in the file."""
+
+
+def read_manifest(path: Path, columns: Mapping[str, str]) -> pd.DataFrame:
+    """Every cell as text, empty where it is blank, and indexed by its row in the file.
+
+    `columns` gives the file's own header for any of `COLUMNS`.
+    """
+    if path.stat().st_size > MAX_BYTES:
+        raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Import it in parts.")
+    if (suffix := path.suffix.lower()) in (".xls", ".ods", ".xlsb"):
+        raise UserError(f"{path} cannot be read. Save it as xlsx or 'CSV UTF-8'.")
+    read = {".parquet": _read_parquet, ".xlsx": _read_xlsx, ".xlsm": _read_xlsx}.get(
+        suffix, _read_csv
+    )
+    return _without_blanks(read(_Headers(path, columns)))
+
+
+def read_data_frame(rows: pd.DataFrame, name: str, columns: Mapping[str, str]) -> pd.DataFrame:
+    """Like `read_manifest`, with the rows numbered from 0."""
+    objects = rows.select_dtypes(object, exclude="str")
+    rows = rows.astype(dict.fromkeys(objects.columns, "str")).rename(columns=str)
+    try:
+        table = _as_text(
+            pa.Table.from_pandas(rows, preserve_index=False), _Headers(Path(name), columns)
+        )
+    except (pa.ArrowException, ValueError) as error:
+        raise UserError(f"{name} does not have plain columns: {error}") from error
+    return _without_blanks(table)
+
+
+def _without_blanks(table: pd.DataFrame) -> pd.DataFrame:
+    table = table.apply(lambda column: column.str.strip())
+    return table[(table != "").any(axis=1)]
+
+
+def _as_text(stored: pa.Table, headers: "_Headers") -> pd.DataFrame:
+    # Arrow writes a whole number as 7 even in a column of floats, so wafer 7 stays "7".
+    columns = [column.cast(pa.string()).fill_null("") for column in stored.columns]
+    return pa.table(columns, headers.names(stored.column_names)).to_pandas()
+
+
+def _squeezed(header: str) -> str:
+    """`Pixel X`, `pixel-x` and `PixelX` are all the same."""
+    return re.sub(r"[\s_-]+", "", header).casefold()
+
+
+@dataclass(frozen=True)
+class _Headers:
+    path: Path
+    mapped: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        for name in self.mapped:
+            if name not in COLUMNS and not name.startswith(("image.", "page.")):
+                raise UserError(f"A manifest has no column {name!r}. {suggestion(name, COLUMNS)}")
+
+    def are_in(self, cells: list[str]) -> bool:
+        return _squeezed(self.mapped.get("image", "image")) in map(_squeezed, cells)
+
+    def missing(self) -> UserError:
+        return UserError(
+            f"{self.path} has no column named {self.mapped.get('image', 'image')!r} in its first "
+            f"{_LINES_ABOVE_HEADER} rows. Name the column of image files as --column image=HEADER."
+        )
+
+    def names(self, cells: list[str]) -> list[str]:
+        if not self.are_in(cells):
+            raise self.missing()
+        # A column that only shares its name with a mapped one is metadata.
+        ours = {_squeezed(name): name + " (unmapped)" * (name in self.mapped) for name in COLUMNS}
+        ours |= {_squeezed(header): name for name, header in self.mapped.items()}
+        names = [
+            ours.get(_squeezed(text), text.strip()) or f"column {place}"
+            for place, text in enumerate(cells, 1)
+        ]
+        for name in self.mapped.keys() - set(names):
+            header = self.mapped[name]
+            raise UserError(
+                f"{self.path} has no column {header!r} for {name}. {suggestion(header, cells)}"
+            )
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise UserError(f"{self.path} has more than one column named {repeated[0]!r}.")
+        return names
+
+
+def _read_parquet(headers: _Headers) -> pd.DataFrame:
+    try:
+        file = pq.ParquetFile(headers.path)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        cells = file.metadata.num_rows * file.metadata.num_columns
+        if max(cells, sum(group.total_byte_size for group in groups)) > MAX_BYTES:
+            raise LimitError(f"{headers.path} unpacks to over {MAX_BYTES // 2**20} MB.")
+        table = _as_text(file.read(), headers)
+    except pa.ArrowException as error:
+        raise UserError(
+            f"{headers.path} is not a Parquet file of plain columns: {error}"
+        ) from error
+    return table.set_axis(range(1, len(table) + 1))
+
+
+def _read_xlsx(headers: _Headers) -> pd.DataFrame:
+    sheets = read_sheets(headers.path)
+    found = [
+        name
+        for name, rows in sheets.items()
+        if any(map(headers.are_in, rows[:_LINES_ABOVE_HEADER]))
+    ]
+    if len(found) > 1:
+        raise UserError(
+            f"{headers.path} lists images on the sheets {found}. Keep one in each file."
+        )
+    if not found:
+        raise headers.missing()
+    width = max(map(len, rows := sheets[found[0]]))
+    table = _table(headers, enumerate((row + [""] * (width - len(row)) for row in rows), 1))
+    for name in table.columns.drop(PROBLEM):
+        dates, table[name] = table[name].str.startswith(DATE), table[name].str.removeprefix(DATE)
+        if name in COLUMNS:
+            table.loc[dates, PROBLEM] = (
+                f"the spreadsheet made a date of the {name}: format it as text"
+            )
+    return table
+
+
+def _read_csv(headers: _Headers) -> pd.DataFrame:
+    path, content = headers.path, headers.path.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))  # UTF-8, or what its mark says
+    except UnicodeDecodeError as error:
+        row = content.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path}, row {row}: the text is not UTF-8. Save it as 'CSV UTF-8'."
+        ) from error
+    for line in islice(io.StringIO(text[:100_000], newline=None), _LINES_ABOVE_HEADER):
+        splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
+        if fitting := [d for d, cells in splits.items() if headers.are_in(cells)]:
+            return _table(headers, _lines(path, text, fitting[0]))
+    raise headers.missing()
+
+
+def _lines(path: Path, text: str, delimiter: str) -> Lines:
+    file = io.StringIO(text, newline=None)
+    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{path}, row {reader.line_num}: {error}.") from error
+
+
+def _table(headers: _Headers, lines: Lines) -> pd.DataFrame:
+    header = next((cells for _, cells in lines if headers.are_in(cells)), [])
+    names, body = headers.names(header), {}
+    needed = max(place for place, text in enumerate(header, 1) if text.strip())
+    for line, cells in lines:
+        if not "".join(cells).strip() or cells == header:
+            continue
+        problem = ""
+        if len(cells) < needed or "".join(cells[len(names) :]).strip():
+            problem = (
+                f"{len(cells)} cells under {len(names)} headers; "
+                "a cell that holds the separator must be in quotes"
+            )
+        body[line] = [*cells[: len(names)], *[""] * (len(names) - len(cells)), problem]
+    table = pd.DataFrame(list(body.values()), list(body), [*names, PROBLEM], dtype=str)
+    unnamed = [name for name, text in zip(names, header, strict=True) if not text.strip()]
+    return table.drop(columns=[name for name in unnamed if (table[name] == "").all()])
+
+
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?"
+_THOUSANDS_OR_DECIMALS = r"[+-]?[1-9]\d{0,2},\d{3}"
+
+
+def parse_numbers(text: pd.Series, column: str) -> tuple[pd.Series, pd.Series]:
+    """The numbers, with NaN for a blank, and for each cell what is wrong with it, if anything."""
+    plain = text.str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
+    numbers = plain.where(plain.str.fullmatch(_NUMBER)).astype("float64[pyarrow]").astype(float)
+    doubtful = text.str.fullmatch(_THOUSANDS_OR_DECIMALS)
+    advice = "': write it without the comma, or with a decimal point"
+    # One cell such as 0,5 shows that the column's commas are decimal, and its points are not.
+    if (text.str.contains(",") & ~doubtful).any():
+        as_commas = plain.str.replace(".", ",").str.fullmatch(_THOUSANDS_OR_DECIMALS)
+        doubtful = text.str.contains(".", regex=False) & as_commas
+        advice = "' among decimal commas: write it without the point"
+    cell, is_finite = f"{column} is '" + text, np.isfinite(numbers)
+    causes = (cell + advice).where(doubtful, "")
+    causes = causes.mask((text != "") & ~is_finite, cell + "', which is not a number")
+    return numbers.where(is_finite), causes

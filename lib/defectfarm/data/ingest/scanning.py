@@ -1,0 +1,127 @@
+"""The one pass over a source's images: it measures each, and packs it when importing.
+
+Worker processes import this, so it stays clear of pandas.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from timeit import timeit
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from defectfarm.data import images
+from defectfarm.data.frames import Loaded, content_hash, read_ahead, read_frame
+from defectfarm.errors import UserError
+from defectfarm.workspace.machine import cores
+from defectfarm.workspace.storage import Location
+
+THUMBNAIL_SIDE = 16
+_SHARD_BYTES = 32 * 2**20
+_FRAMES_A_TASK = 512
+_USUAL_SECONDS = 1e-4
+_SECONDS_A_PROCESS = 0.25
+"""Less decoding than this does not pay for starting one. Threads wait for the interpreter."""
+
+
+class FrameFacts(NamedTuple):
+    frame: str = ""
+    """A hash of its content."""
+    width: int = 0
+    height: int = 0
+    colour: bool = False
+    depth: str = "uint8"
+    darkest: float = np.nan
+    brightest: float = np.nan
+    thumbnail: bytes = b""
+    is_page: bool = False
+    shard: str = ""
+    error: str = ""
+
+
+def scan(frames: Sequence[tuple[str, int]], shards: Location | None = None) -> list[FrameFacts]:
+    """Of each path and page. With `shards`, they are packed into that folder."""
+    from joblib import Parallel, delayed  # slow to import, and `predict` does not need it
+
+    processes = max(1, min(cores(), int(_decoding_seconds(frames) / _SECONDS_A_PROCESS)))
+    size = _FRAMES_A_TASK if processes == 1 else len(frames) // (4 * processes) + 1
+    size, here = min(size, _FRAMES_A_TASK), os.getcwd()  # noqa: PTH109
+    parts = Parallel(processes)(
+        delayed(_scan)(here, frames[start : start + size], shards, start)
+        for start in range(0, len(frames), size)
+    )
+    return [facts for part in parts for facts in part]
+
+
+def _decoding_seconds(frames: Sequence[tuple[str, int]]) -> float:
+    """From the quickest of the first few that can be read, as the very first loads libraries."""
+    seconds = []
+    for frame in frames[:4] if len(frames) >= 16 else ():
+        with suppress(UserError):
+            seconds.append(timeit(partial(read_frame, *frame), number=1))
+    return len(frames) * min(seconds, default=_USUAL_SECONDS)
+
+
+def _scan(
+    folder: str, frames: Sequence[tuple[str, int]], shards: Location | None, first: int
+) -> list[FrameFacts]:
+    """A worker that is kept from an earlier call may be in another `folder`."""
+    if os.getcwd() != folder:  # noqa: PTH109
+        os.chdir(folder)
+    read_ahead(path for path, _ in frames)
+    found: list[FrameFacts] = []
+    packed: dict[str, bytes] = {}
+    shard, size = f"{first}", 0
+    for number, (path, page) in enumerate(frames, first + 1):
+        try:
+            loaded = read_frame(path, page)
+            content = loaded.packed()
+            found.append(_measure(loaded, content, f"{shards.name}/{shard}" if shards else ""))
+            packed[found[-1].frame], size = content, size + len(content)
+        except UserError as error:
+            found.append(FrameFacts(error=str(error)))
+        if size >= _SHARD_BYTES or number == first + len(frames):
+            if shards and packed:
+                _write_shard(packed, shards / f"{shard}.parquet")
+            packed, shard, size = {}, f"{number}", 0
+    return found
+
+
+def _measure(loaded: Loaded, content: bytes, shard: str) -> FrameFacts:
+    frame = loaded.frame
+    height, width, channels = frame.shape
+    plane, darkest, brightest = frame[..., channels // 2], np.nan, np.nan
+    if frame.dtype != np.uint8:
+        darkest, brightest = float(frame.min()), float(frame.max())
+        scale = 255 / images.full_scale(brightest, frame.dtype.name)
+        plane = (plane.astype(np.float32).clip(0) * scale).astype(np.uint8)
+    image = Image.frombuffer("L", (width, height), np.ascontiguousarray(plane))
+    thumbnail = image.resize(
+        (THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX, reducing_gap=2
+    ).tobytes()
+    return FrameFacts(
+        content_hash(content), width, height, images.is_colour(frame),
+        "uint8" if frame.dtype == np.uint8 else frame.dtype.name,
+        darkest, brightest, thumbnail, loaded.file is None, shard,
+    )  # fmt: skip
+
+
+def _write_shard(packed: dict[str, bytes], location: Location) -> None:
+    # `pa.array` would import pandas.
+    def column(values: list[bytes], kind: pa.DataType) -> pa.Array:
+        offsets = np.cumsum([0, *map(len, values)], dtype=np.int64)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+        return pa.Array.from_buffers(kind, len(values), buffers)
+
+    frames = column([frame.encode() for frame in packed], pa.large_string())
+    table = pa.Table.from_arrays(
+        [frames, column(list(packed.values()), pa.large_binary())], ["frame", "content"]
+    )
+    file = pa.BufferOutputStream()
+    pq.write_table(table, file, compression="lz4", use_dictionary=False, write_statistics=False)
+    location.write_bytes(file.getvalue())

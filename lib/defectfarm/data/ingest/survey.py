@@ -1,0 +1,172 @@
+"""Opens every image of a source, finds what is wrong, and works out the data set that it gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from defectfarm.data.defects import one_row_a_view, positions, tally, view_column
+from defectfarm.data.frames import content_hash
+from defectfarm.data.ingest import audit
+from defectfarm.data.ingest.audit import near_duplicates
+from defectfarm.data.ingest.scanning import FrameFacts, scan
+from defectfarm.data.ingest.sources import Source
+from defectfarm.data.preprocessing import MAIN_VIEW, why_outside
+from defectfarm.data.store import splits
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.workspace.storage import Location
+
+
+@dataclass
+class Survey:
+    source: Source
+    table: pd.DataFrame
+    """The stored defects and then the new usable ones, each with its id, split and frame."""
+    added: int
+    relabelled: int
+
+    def summary(self) -> dict[str, Any]:
+        """`problems` stop an import, and `notes` do not."""
+        found = {"views": self.source.views, "problems": self.source.problems()}
+        return tally(self.table) | found | {"notes": self.source.notes}
+
+    def of_all_rows(self) -> dict[str, Any]:
+        """Also counts the rows that cannot be imported, such as KLARF defects without images."""
+        rows = self.source.table
+        listed = tally(pd.concat([self.table, rows[(rows.frame == "") | (rows.problem != "")]]))
+        wafers = dict.fromkeys(self.source.wafers, 0) | listed["wafers"]
+        usable = self.summary()
+        others = {"wafers": wafers, "splits": usable["splits"], "usable": usable["rows"]}
+        return usable | listed | others
+
+
+def survey(
+    source: Source,
+    split_by_lot: bool = False,
+    shards: Location | None = None,
+    onto: Dataset | None = None,
+    relabel: bool = False,
+    unstored: pd.Series | None = None,
+) -> Survey:
+    """With `shards`, the images are packed there. `onto` is the data set that is added to.
+
+    `unstored` has the labels that its campaign has given since, by id.
+    """
+    _measure_frames(source, shards)
+    _identify(source)
+    audit.refuse_second_labels(source)
+    audit.refuse_second_spellings(source, onto.record.classes if onto else [])
+    stored = source.table[:0] if onto is None else _stored_rows(onto)
+    if not relabel:
+        _refuse_new_labels(source, stored, unstored)
+    table = _usable_after(stored, source, split_by_lot)
+    if len(divided := audit.divided_blocks(table)):
+        causes = divided.reindex(source.table.index).astype(str)
+        # New rows can also tie two stored splits together.
+        bridges = table.index[table.block.isin(table.block[divided.index[divided.index < 0]])]
+        source.refuse(causes.notna(), causes)
+        source.refuse(
+            causes.index.to_series().isin(bridges),
+            "it ties together defects that are stored in different splits",
+        )
+        table = _usable_after(stored, source, split_by_lot)
+    # A repeat gives its label and its ties, and then counts once.
+    labels = table[table.label != ""].drop_duplicates("id", keep="last").set_index("id").label
+    table["label"] = table.id.map(labels).astype(str).fillna("")
+    table["split"] = (
+        table.split.where(table.split != "").groupby(table.block).transform("first").fillna("")
+    )
+    _note_repeats(source, table[len(stored) :])
+    table = table.drop_duplicates("id").reset_index(drop=True)
+    if len(table):
+        _split(source, table)
+    relabelled = int((table.label[: len(stored)].to_numpy() != stored.label.to_numpy()).sum())
+    return Survey(source, table, len(table) - len(stored), relabelled)
+
+
+def _measure_frames(source: Source, shards: Location | None) -> None:
+    """A defect's views are read one after another, so that they mostly share a shard."""
+    listed = one_row_a_view(source.table, source.views, ["image", "path", "page"])
+    listed = listed[listed.image != ""].sort_index(kind="stable")
+    wanted = listed[["path", "page"]].drop_duplicates()
+    wanted = wanted.sort_values(["path", "page"]) if wanted.page.any() else wanted
+    frames = list(zip(wanted.path.tolist(), wanted.page.tolist(), strict=True))
+    found = pd.DataFrame([*scan(frames, shards), FrameFacts()])
+    places = pd.MultiIndex.from_frame(wanted)
+    for view in source.views:
+        keys = pd.MultiIndex.from_frame(one_row_a_view(source.table, [view], ["path", "page"]))
+        facts = found.iloc[places.get_indexer(keys)].reset_index(drop=True)
+        source.table = source.table.join(_of_view(facts, view))
+        source.refuse(
+            facts.error != "", facts.error if view == MAIN_VIEW else f"{view}: " + facts.error
+        )
+        if resized := ((facts.frame != "") & (facts.width != source.table.width)).sum():
+            source.notes.append(
+                f"{resized} images of the view {view!r} are scaled to their defect's"
+            )
+    source.table["page"] *= source.table.is_page
+
+
+def _of_view(facts: pd.DataFrame, view: str) -> pd.DataFrame:
+    return facts.rename(columns=lambda name: view_column(name, view))
+
+
+def _identify(source: Source) -> None:
+    """A defect's id comes from its image's content, page and place in the frame."""
+    table = source.table
+    frames, places = table.frame.tolist(), positions(table)
+    keys = zip(frames, table.page.tolist(), places, strict=True)
+    table["id"] = pd.Series(
+        [content_hash(f"{frame} {page} {place}".encode()) for frame, page, place in keys], dtype=str
+    )
+    sized = zip(table.width.tolist(), table.height.tolist(), places, strict=True)
+    causes = pd.Series([why_outside(w, h, at) if at else "" for w, h, at in sized], dtype=str)
+    source.refuse((table.frame != "") & (causes != ""), causes)
+
+
+def _stored_rows(dataset: Dataset) -> pd.DataFrame:
+    """Numbered below zero, apart from the source's."""
+    table, facts = dataset.table, dataset.frame_facts()
+    for view in dataset.record.views:
+        table = table.join(_of_view(facts, view), on=view_column("frame", view))
+    return table.assign(origin="the stored " + table.image).set_axis(np.arange(-len(table), 0))
+
+
+def _refuse_new_labels(source: Source, stored: pd.DataFrame, unstored: pd.Series | None) -> None:
+    table = source.table
+    before = table.id.map(stored.set_index("id").label).astype(str).fillna("")
+    if unstored is not None:  # a row that only repeats its stored label overrules nobody
+        before = before.mask(
+            before != table.label, table.id.map(unstored).astype(str).fillna(before)
+        )
+    source.refuse(
+        (before != "") & (table.label != "") & (before != table.label),
+        "labelled '" + table.label + "', but stored as '" + before + "'; --relabel corrects it",
+    )
+
+
+def _usable_after(stored: pd.DataFrame, source: Source, split_by_lot: bool) -> pd.DataFrame:
+    rows = source.table
+    table = pd.concat([stored, rows[(rows.problem == "") & (rows.frame != "")]])
+    return table.assign(block=splits.blocks(table, split_by_lot))
+
+
+def _note_repeats(source: Source, rows: pd.DataFrame) -> None:
+    if len(repeats := rows[rows.duplicated("id")]):
+        first = repeats.id.map(rows.drop_duplicates("id").set_index("id").origin)
+        source.notes.append(
+            f"{len(repeats)} rows are duplicates, and count once: "
+            + audit.examples(repeats.origin + " of " + first)
+        )
+
+
+def _split(source: Source, table: pd.DataFrame) -> None:
+    """Near duplicates stay together too, unless splits that are given part them."""
+    frames = table.drop_duplicates("frame")
+    pairs = frames.index.to_numpy()[near_duplicates(frames.thumbnail)]
+    blocks = table.block.to_numpy()
+    table["block"] = splits.joined(blocks[pairs], blocks.max() + 1)[blocks]
+    table["split"] = splits.assign_splits(table)
+    table["block"] = table.groupby(["block", "split"]).ngroup()
+    source.notes += audit.duplicate_notes(table, pairs) + audit.thin_splits(table)

@@ -1,0 +1,1 @@
+"""Stored data sets: their records, versions, splits and lineage."""

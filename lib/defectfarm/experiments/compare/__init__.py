@@ -1,0 +1,1 @@
+"""`compare`: anomaly detectors × augmentations × seeds, judged on real test images."""

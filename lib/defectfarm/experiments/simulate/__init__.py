@@ -1,0 +1,1 @@
+"""`simulate`: active learning against known labels, for each arm and seed."""

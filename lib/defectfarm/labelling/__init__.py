@@ -1,1 +1,0 @@
-"""Live campaigns: an engineer labels on a page, while the loop trains in the background."""

@@ -1,0 +1,1 @@
+"""Anomaly detectors: models that tell good from defective when defects are rare."""
