@@ -8,6 +8,7 @@ from typing import Any
 from defectfarm import api
 from defectfarm.data.demo import open_or_generate
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.farm.resources import largest_team
 from defectfarm.farm.startup import ray_session
 from defectfarm.workspace.outputs import say
 
@@ -21,10 +22,14 @@ def demo() -> dict[str, Any]:
     say("Generating synthetic wafers.")
     dataset = open_or_generate(_WAFERS)
     with ray_session():
+        workers = largest_team(2)
+        team = "two Ray Train workers" if workers > 1 else "one worker"
         say("\nSimulating active learning beside random picks.")
         reports = [_run(kind="simulate", **_WAFER_JOB, budget=200, seeds=3, start=50, query=25)]
-        say("\nTraining on all labels with Ray Train, and promoting the model.")
-        reports.append(_run(kind="train", **_WAFER_JOB, epochs=15, promote_as=_WAFERS))
+        say(f"\nTraining on all labels with {team}, and promoting the model.")
+        reports.append(
+            _run(kind="train", **_WAFER_JOB, epochs=15, workers=workers, promote_as=_WAFERS)
+        )
         say("\nTraining a small CycleGAN to turn good epoxy drops into missing ones.")
         reports += _rare_defects()
         say("\nServing the wafer model, and asking about one synthetic test image.\n")

@@ -68,6 +68,12 @@ class JobRun:
     def progress(self, unit: str) -> Location:
         return self.trial_progress or self.run.folder / "progress" / unit
 
+    @property
+    def logs(self) -> Location:
+        """A trial's are kept with its sweep, since its own folder goes when it ends."""
+        folder = self.trial_progress.parent.parent if self.trial_progress else self.run.folder
+        return folder / "logs"
+
     def unfinished(self) -> list[Unit]:
         return [
             unit for unit in self.job.units(self.dataset) if not self.run.is_finished(unit.name)
@@ -82,7 +88,8 @@ class JobRun:
 
     def execute_together(self, units: list[Unit], device: torch.device) -> None:
         if len(units) == 1:
-            return self.execute(units[0], device)
+            self.execute(units[0], device)
+            return
         batcher = ModelBatcher()
         with fixed_threads(self.job):  # for the whole, since the units end in any order
             batcher.run([partial(self.execute, unit, device, batcher=batcher) for unit in units])
@@ -96,12 +103,15 @@ class JobRun:
         world_size: int = 1,
         milestone: Milestone = TrainContext.milestone,
         batcher: ModelBatcher | None = None,
-    ) -> None:
-        """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint."""
+    ) -> dict[str, float]:
+        """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint.
+
+        The first rank returns the validation scores that it found.
+        """
         if not self.dataset.folder.exists():  # on a node that joined after the first check
             raise StorageError(f"A node cannot see {self.dataset.folder}. Share the workspace.")
         if self.run.is_finished(unit.name):
-            return
+            return {}
         folder, began = self.run.unit_folder(unit.name), time.perf_counter()
         checkpoint, progress = folder / "checkpoint.pt", self.progress(unit.name)
         context = TrainContext(device, rank, world_size, checkpoint=checkpoint, milestone=milestone)
@@ -111,7 +121,7 @@ class JobRun:
         with fixed_threads(self.job):
             outcome = self.job.run_unit(unit, self.dataset, context, self.run)
         if rank > 0:
-            return
+            return {}
         for name, table in outcome.tables.items():
             (folder / f"{name}.parquet").write_table(table)
         for name, content in outcome.files.items():
@@ -128,6 +138,7 @@ class JobRun:
         self.run.finish_unit(record)
         checkpoint.delete()
         progress.delete()
+        return outcome.validation
 
 
 def fixed_threads(job: Job) -> AbstractContextManager[object]:

@@ -8,6 +8,7 @@ from defectfarm.errors import UserError
 from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.farm.resources import Allocation
+from defectfarm.workspace.logs import output_kept
 
 RETRIES = 3
 
@@ -20,7 +21,8 @@ class UnitRunner:
         """Answers once the actor has a place on a node."""
 
     def run(self, units: list[Unit]) -> None:
-        self._work.execute_together(units, self._device)
+        with output_kept(self._work.logs, units[0].name):
+            self._work.execute_together(units, self._device)
 
 
 def run_on_actors(work: JobRun, units: list[Unit], allocation: Allocation) -> None:
@@ -49,10 +51,17 @@ def run_on_actors(work: JobRun, units: list[Unit], allocation: Allocation) -> No
                 while starting:
                     ray.kill(starting.popitem()[1])
     except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
-        raise UserError(f"A worker died {RETRIES + 1} times on the same unit. {error}") from error
+        raise workers_died(work, error) from error
     finally:
         for actor in actors:
             ray.kill(actor)
+
+
+def workers_died(work: JobRun, error: Exception) -> UserError:
+    return UserError(
+        f"A worker died {RETRIES + 1} times on the same unit. What it printed is in {work.logs}. "
+        f"{error}"
+    )
 
 
 def fetch(references: Any) -> Any:

@@ -70,6 +70,13 @@ def autoscaler_nodes() -> list[Nodes]:
     ]
 
 
+def largest_team(wanted: int) -> int:
+    """How many data-parallel workers of the usual size fit now, up to `wanted`."""
+    nodes = present_nodes()
+    gpus = any(node.gpus for node in nodes)
+    return min(wanted, sum(node.room(1, gpus) for node in nodes))
+
+
 def allocate(job: Job, units: int, present: list[Nodes], possible: list[Nodes]) -> Allocation:
     data_parallel = job.data_parallel
     cpus, gpus = job.cpus_per_worker, job.gpus_per_worker

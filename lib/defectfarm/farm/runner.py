@@ -27,6 +27,8 @@ def run_job(
     dataset = work.dataset if work else open_or_generate(job.dataset)
     if not work:  # a run's own results, such as its new data set, would fail these checks
         job.check(dataset)
+    for note in job.notes():
+        say(note)
     with ray_session():
         allocation = preflight(job, dataset)
         if only_check:
@@ -47,6 +49,7 @@ def run_job(
         "report": str(work.run.folder / "report.html"),
         "verdict": report.verdict,
         "metrics": report.metrics,
+        "notes": job.notes(),
     }
     with waiting_out_outages():
         work.run.set_state(

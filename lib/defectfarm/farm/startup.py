@@ -1,4 +1,7 @@
-"""Joins the cluster that `RAY_ADDRESS` names, or starts a private Ray that stays on loopback."""
+"""Joins the cluster that `RAY_ADDRESS` names, or starts a private Ray that stays on loopback.
+
+Ray has no public way to start without calling out, so this file reaches into its private parts.
+"""
 
 import logging
 import os
@@ -11,10 +14,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import auto_init_hook, ray_constants, worker
 from ray._private.node import Node
 from ray._private.utils import write_ray_address
 
@@ -60,7 +62,7 @@ def private_ray(jobs_port: int | None = None, **options: Any) -> Iterator[None]:
         stack.enter_context(loopback_only())
         # Nothing autoscales here and no log is streamed, so two processes are spared.
         for idle in ("start_monitor", "start_log_monitor"):
-            stack.enter_context(patch.object(Node, idle))
+            stack.enter_context(_replaced(Node, idle, lambda node: None))
         logs = tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True)
         defaults = {"include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
         options = defaults | {"_temp_dir": stack.enter_context(logs)} | options
@@ -86,33 +88,68 @@ def loopback_only() -> Iterator[None]:
         token = os.environ.get("RAY_AUTH_TOKEN_PATH", str(Path.home() / ".ray" / "auth_token"))
         home = Path(node.get_session_dir_path())
         (home / "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, HOME=str(home), RAY_AUTH_TOKEN_PATH=token):
+        with environment(HOME=str(home), RAY_AUTH_TOKEN_PATH=token):
             start_dashboard(node, **options)
 
     # A submitted `python` is then the one that has defectfarm.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     with (
-        patch.dict(os.environ, _PRIVATE, PATH=path),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(Node, "start_raylet", start_raylet_on_free_ports),
-        patch.object(Node, "start_api_server", start_quiet_dashboard),
+        environment(**_PRIVATE, PATH=path),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(Node, "start_raylet", start_raylet_on_free_ports),
+        _replaced(Node, "start_api_server", start_quiet_dashboard),
     ):
         yield
 
 
 @contextmanager
-def _connected(**options: Any) -> Iterator[None]:
+def environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            ray.init(**_QUIET, **options)
-    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
-        raise UserError(f"Cannot join Ray at {options['address']}: {error}") from error
-    if threading.current_thread() is threading.main_thread():
-        # Ray's own handler prints a native stack trace first.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # Ray would print its notices on standard output, which belongs to the command's result.
-    with patch("ray._private.worker._worker_logs_enabled", False):
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
+def _connected(**options: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        if is_main := threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, on_terminate)
+        try:
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):
+                ray.init(**_QUIET, **options)
+        except (ConnectionError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(f"Cannot join Ray at {options['address']}: {error}") from error
+        if is_main:  # the handler that Ray has just set prints a native stack trace
+            signal.signal(signal.SIGTERM, _exit if on_terminate is signal.SIG_DFL else on_terminate)
+        # Ray would print its notices on standard output, which belongs to the command's result.
+        stack.enter_context(_replaced(worker, "_worker_logs_enabled", False))
+        stack.callback(ray.shutdown)
         try:
             yield
-        finally:
-            ray.shutdown()
+        except BaseException:
+            # A thread that outlives the session would start a stock Ray, which calls out.
+            auto_init_hook.enable_auto_connect = False
+            raise
+
+
+def _exit(number: int, frame: object) -> None:
+    """Unlike the default action, it lets a run record that it was interrupted."""
+    sys.exit(128 + number)

@@ -2,12 +2,10 @@
 
 import io
 import logging
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
-from unittest.mock import patch
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
@@ -22,7 +20,9 @@ from defectfarm.experiments.sweep.search import Search
 from defectfarm.experiments.sweep.trial import RUNGS, run_trial
 from defectfarm.farm.actors import RETRIES
 from defectfarm.farm.resources import Allocation
+from defectfarm.farm.startup import environment
 from defectfarm.training.context import Milestone
+from defectfarm.workspace.logs import output_kept
 
 _TICKS = 27
 _TUNE_SETTINGS = {
@@ -48,8 +48,8 @@ class _OptunaSearcher(Searcher):
     def suggest(self, trial_id: str) -> Any:
         with self._keeping_faults():
             if not self.fault and not self._search.is_over:
-                self._running[trial_id] = self._search.ask()
-                return {"trial": self._running[trial_id].model_dump_json()}
+                trial = self._running[trial_id] = self._search.ask()
+                return {"trial": trial.number, **trial.params}
         return Searcher.FINISHED
 
     def on_trial_complete(
@@ -58,7 +58,7 @@ class _OptunaSearcher(Searcher):
         trial = self._running.pop(trial_id)
         with self._keeping_faults():
             if error or not result:
-                cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory."
+                cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory. See logs/."
                 self._search.tell(TrialResult(**trial.model_dump(), state="failed", error=cause))
             elif "storage_error" in result:
                 raise StorageError(result["storage_error"])
@@ -103,7 +103,7 @@ def run_on_tune(work: JobRun, allocation: Allocation) -> None:
     )
     searcher = _OptunaSearcher(search)
     with (
-        patch.dict(os.environ, _TUNE_SETTINGS),
+        environment(**_TUNE_SETTINGS),
         redirect_stdout(io.StringIO()),  # Tune prints tables even when it is asked to be silent
         tempfile.TemporaryDirectory() as scratch,  # in the workspace, an outage would stop Tune
     ):
@@ -118,6 +118,7 @@ def run_on_tune(work: JobRun, allocation: Allocation) -> None:
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
+                name=work.run.id,
                 storage_path=scratch,
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 verbose=0,
@@ -127,7 +128,7 @@ def run_on_tune(work: JobRun, allocation: Allocation) -> None:
         raise searcher.fault
 
 
-def _trial(config: dict[str, str], work: JobRun, allocation: Allocation) -> None:
+def _trial(config: dict[str, Any], work: JobRun, allocation: Allocation) -> None:
     job = work.job
     assert isinstance(job, SweepJob)
 
@@ -141,12 +142,19 @@ def _trial(config: dict[str, str], work: JobRun, allocation: Allocation) -> None
 
     def report(share: float, so_far: TrialResult) -> None:
         objective = so_far.scores[next(iter(job.goals))]
-        tick = round(share * _TICKS)
-        tune.report({"tick": tick, "objective": objective, "result": so_far.model_dump_json()})
+        tune.report(_metrics(so_far) | {"tick": round(share * _TICKS), "objective": objective})
 
+    params = dict(config)
+    trial = Trial(number=params.pop("trial"), params=params)
     try:
-        result = run_trial(work, Trial.model_validate_json(config["trial"]), execute, report)
+        with output_kept(work.logs, trial.name):
+            result = run_trial(work, trial, execute, report)
     except StorageError as error:
         tune.report({"storage_error": str(error), "done": True})
     else:
-        tune.report({"result": result.model_dump_json(), "done": True})
+        tune.report(_metrics(result) | {"done": True})
+
+
+def _metrics(result: TrialResult) -> dict[str, Any]:
+    """The scores are for Ray's dashboard, and the whole result is for the searcher."""
+    return result.scores | {"result": result.model_dump_json()}

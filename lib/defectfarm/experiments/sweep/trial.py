@@ -1,6 +1,7 @@
 """Runs one trial: its job's units in line, on each fold."""
 
 import math
+import traceback
 from collections.abc import Callable
 from statistics import fmean
 
@@ -29,6 +30,7 @@ def run_trial(sweep: JobRun, trial: Trial, execute: Execute, report: ReportRung)
     except StorageError:
         raise
     except Exception as error:
+        traceback.print_exc()  # into the trial's log
         cause = str(error) if isinstance(error, UserError) else repr(error)
         return TrialResult(**trial.model_dump(), state="failed", error=cause)
 
