@@ -3,6 +3,7 @@ import shutil
 import signal
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,7 @@ from defectfarm import api
 from defectfarm.data.demo import generate, write_samples
 from defectfarm.data.demo.epoxy import drops
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.synthesis import checks
 from defectfarm.synthesis.losses import perceptual_on
 from tests.helpers import QUICK_TRAINING, run_inline
 from tests.untrained_weights import write_untrained_weights
@@ -70,6 +72,28 @@ def epoxy(tmp_path_factory, shared_workspace):
     manifest = write_samples([*good, *defects], tmp_path_factory.mktemp("epoxy"))
     api.import_dataset(manifest, name="epoxy")
     return Dataset.open("epoxy")
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory, shared_workspace):
+    """Two views. Every image is noise, so only its reference tells a defect from a good one."""
+    rng, samples = np.random.default_rng(0), []
+    for number, split in enumerate(["train"] * 48 + ["validation"] * 16 + ["test"] * 16):
+        reference = rng.integers(256, size=(8, 8, 1), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+        defect, label = reference.copy(), ("good", "spot")[number % 2]
+        if label == "spot":
+            defect[12:20, 12:20] += 128  # it wraps around
+        samples.append(
+            ({"defect": defect, "reference": reference}, {"label": label, "split": split})
+        )
+    api.import_dataset(write_samples(samples, tmp_path_factory.mktemp("pairs")), name="pairs")
+    return Dataset.open("pairs")
+
+
+@pytest.fixture
+def nothing_screened_out(monkeypatch):
+    """A generator of a few steps makes little that passes."""
+    monkeypatch.setattr(checks, "screen", lambda made, *_: np.full(len(made), checks.KEPT))
 
 
 @pytest.fixture(scope="session")

@@ -52,6 +52,18 @@ QUICK_COMPARISON = QUICK_SYNTHESIS | {
     "seeds": 1,
     "false_alarm_rate": 0.3,
 }
+_TINY = {"dataset": "pairs", "size": 16, "seeds": 1, "epochs": 1, "model": "compact"}
+TINY_JOBS = {
+    kind: _TINY | {"kind": kind} | own
+    for kind, own in {
+        "train": {},
+        "distil": {"student_steps": 4},
+        "simulate": {"start": 10, "budget": 20, "arms": {"default": {}}},
+        "compare": {"real_defects": 4, "false_alarm_rate": 0.4},
+        "cluster": {"model": "autoencoder_kmeans"},
+    }.items()
+}
+"""One of each kind that trains a model."""
 
 needs_namespaces = pytest.mark.skipif(
     subprocess.run("unshare -rmn true", shell=True, capture_output=True).returncode != 0,
@@ -76,6 +88,13 @@ def finish_inline(work):
 def run_inline(values):
     """A whole run in this process, without Ray."""
     return finish_inline(assignment(values))
+
+
+def learnt(run):
+    """Every generator, synthetic image, model and threshold of a run."""
+    files = [file for unit in (run.folder / "units").children() for file in unit.children()]
+    kept = [f for f in files if f.name.endswith(".safetensors") or f.name == "images.parquet"]
+    return {file.parts[-2:]: file.read_bytes() for file in kept}
 
 
 def command(*arguments, **options):

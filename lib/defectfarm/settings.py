@@ -81,7 +81,7 @@ class Settings(BaseModel):
 
 
 def unknown_key(key: str, known: Iterable[str]) -> ValueError:
-    return ValueError(f"unknown key {key!r}. {suggestion(str(key), known)}")
+    return ValueError(f"unknown key {key!r}. {suggestion(str(key), set(known))}")
 
 
 def _as_list(names: Any) -> Any:

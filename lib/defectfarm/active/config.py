@@ -34,7 +34,7 @@ class ActiveLearningConfig(Settings):
     density: float = Field(0, ge=0, le=10)
     """Prefers queries by their number of neighbours within `filter.eps`, to this power."""
     stop_under: float = Field(0.02, ge=0)
-    """More labels no longer help once 100 of them change less than this share of the model's answers."""
+    """More labels no longer help once 100 change less than this share of the model's answers."""
 
     def wanted(self, labels: int) -> int:
         """How many labels to ask for next."""

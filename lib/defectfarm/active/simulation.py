@@ -17,7 +17,7 @@ from defectfarm.training.context import StateDict, TrainContext
 @dataclass
 class History:
     rounds: list[dict[str, Any]]
-    """`labels`, `seconds`, `model`, `stop`, and `predictions`: a tensor of answers for watched rows."""
+    """`labels`, `seconds`, `model`, `stop`, and `guesses`: the predictions for watched rows."""
     queries: list[tuple[int, int, str, bool]]
     """Round; row; `start`, `kept`, `refilled` or `dropped`; whether the strategy asked for it."""
 

@@ -100,7 +100,8 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _resolve_aliases(cls, values: Any) -> Any:
-        return {cls.aliases.get(k, k): v for k, v in values.items() if v or k not in cls.aliases}
+        given = {k: v for k, v in values.items() if v is not None or k not in cls.aliases}
+        return {cls.aliases.get(key, key): value for key, value in given.items()}
 
     @classmethod
     def take_other_keys(cls, values: dict[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from defectfarm.data.store.datasets import Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import Floats
+from defectfarm.models.backbones import Backbone
 from defectfarm.settings import Settings
 from defectfarm.training.config import ModelConfig
 from defectfarm.training.context import StateDict, TrainContext
@@ -20,7 +21,6 @@ from defectfarm.training.devices import FloatPrecision, mixed_precision
 from defectfarm.training.inputs import FitInputs, Shape
 from defectfarm.training.tensors import as_images, flattened
 
-BACKBONE = "backbone."
 _NEVER = -1e4
 _THUMBNAIL = 8
 _PIXELS_A_BATCH = 2**18
@@ -147,14 +147,24 @@ class Classifier(nn.Module):
         for name, buffer in self.named_buffers():
             if name in weights:  # such as support vectors, whose number is learnt
                 buffer.resize_(weights[name].shape)
-        backbone = {name: t for name, t in self.state_dict().items() if name.startswith(BACKBONE)}
-        if not backbone.keys() <= weights.keys():
+        frozen = self._frozen_weights()
+        if not frozen.keys() <= weights.keys():
             self.load_pretrained()
-        self.load_state_dict(backbone | weights)
+        self.load_state_dict(frozen | weights)
+
+    def _frozen_weights(self) -> dict[str, Tensor]:
+        """Of a `Backbone` under that name. A user's own layers may have the name, and do learn."""
+        return {
+            key: tensor
+            for name, module in self.named_modules()
+            if isinstance(module, Backbone) and name.rpartition(".")[2] == "backbone"
+            for key, tensor in module.state_dict(prefix=f"{name}.").items()
+        }
 
     def learnt_weights(self) -> dict[str, Tensor]:
         """Without a frozen backbone, which only a bundle carries."""
-        return {name: t for name, t in self.state_dict().items() if not name.startswith(BACKBONE)}
+        frozen = self._frozen_weights()
+        return {name: t for name, t in self.state_dict().items() if name not in frozen}
 
     def training_state(self) -> StateDict:
         return {"weights": self.learnt_weights()}

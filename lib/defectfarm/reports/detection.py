@@ -86,8 +86,8 @@ def picture_sections(
     if len(where):
         method, shown = next(iter(where.groupby(METHOD, sort=False)))
         text = (
-            f"{method_name(method)}, first seed: defects from the clearest to the faintest, then the "
-            "most suspect good images. Each has its distance from the threshold."
+            f"{method_name(method)}, first seed: defects from the clearest to the faintest, then "
+            "the most suspect good images. Each has its distance from the threshold."
         )
         yield Section("Where the defect is", [text, plots.where_gallery(shown)])
     if len(pca):

@@ -35,7 +35,8 @@ def check_fits(synthetic: Dataset, preprocessing: Preprocessing) -> None:
     if not same_cut or preprocessing.size > made.size or made.views != preprocessing.views:
         raise UserError(
             f"{synthetic.title} was made with crop={made.crop or 'frame'}, size={made.size} and "
-            f"views={','.join(made.views)}. Use the same data set, crop and views, and no larger size."
+            f"views={','.join(made.views)}. Use the same data set, crop and views, and no "
+            "larger size."
         )
 
 

@@ -149,7 +149,8 @@ class ComparisonResults:
             if method[1] not in self.cheap:
                 ours = methods[method]
                 yield (
-                    f"Under the paper's protocol, {method_name(method)} has {percent(theirs.f1.mean())} "
-                    f"F1 and an AUROC of {theirs.auroc.mean():.3f}; on real defects only, "
+                    f"Under the paper's protocol, {method_name(method)} has "
+                    f"{percent(theirs.f1.mean())} F1 and an AUROC of {theirs.auroc.mean():.3f}; "
+                    "on real defects only, "
                     f"{percent(ours.f1.mean())} and {ours.auroc.mean():.3f}."
                 )

@@ -14,6 +14,7 @@ from defectfarm.errors import UserError, suggestion
 from defectfarm.experiments.job import Job, Unit
 from defectfarm.experiments.kinds import WORKING_KINDS, validated
 from defectfarm.experiments.sweep.space import Params, Range, flat_search
+from defectfarm.models.registry import listed_keys
 from defectfarm.settings import merged, one_of, value_at, with_value
 
 SECONDS = "seconds"
@@ -105,8 +106,14 @@ class SweepJob(Job):
 
     def all_params(self, params: Params) -> Params:
         """Every searched key's value in that trial's job."""
-        values = self.trial_job(params).resolved()
-        return {key: value_at(values, key) for key in [*self.search, *params]}
+        job = self.trial_job(params)
+        # A key that only other trials' models take still needs a valid value.
+        unused = {k: c.picked_from(job.model_settings).flat()[k] for k, c in listed_keys().items()}
+        values = unused | job.resolved()
+        return {
+            key: _as_choice(value_at(values, job.aliases.get(key, key)))
+            for key in [*self.search, *params]
+        }
 
     @cached_property
     def fixed_trials(self) -> list[Params]:
@@ -176,6 +183,11 @@ class SweepJob(Job):
     def units(self, dataset: Dataset) -> list[Unit]:
         """Trials are made up as the sweep goes."""
         return []
+
+
+def _as_choice(value: Any) -> Any:
+    """A search spells a list of names as `a,b`, and a trial that matches one must not run twice."""
+    return ",".join(value) if isinstance(value, list) and value else value
 
 
 def _is_numeric(space: Range) -> bool:

@@ -32,8 +32,8 @@ class SweepResults:
         if self.unfinished:
             planned = f" of {self.planned}" if self.planned else ""
             verdict = [
-                f"Partial result: the sweep's status is {self.unfinished}, with {len(self.table.trials)}"
-                f"{planned} trials done ({tally})."
+                f"Partial result: the sweep's status is {self.unfinished}, with "
+                f"{len(self.table.trials)}{planned} trials done ({tally})."
             ]
         metrics: dict[str, Any] = {"trials": counts}
         if self.table.complete.empty:
@@ -43,8 +43,8 @@ class SweepResults:
             key: best[key] for key in ("number", *self.table.keys, *self.table.goals)
         }
         verdict += [
-            f"The best is trial {best['number']} ({self.table.values(best)}), with {self.table.goal} "
-            f"{as_text(best[self.table.goal])} on validation data.",
+            f"The best is trial {best['number']} ({self.table.values(best)}), with "
+            f"{self.table.goal} {as_text(best[self.table.goal])} on validation data.",
             *self._against_fixed_trials(best["number"]),
             *self.baseline,
         ]

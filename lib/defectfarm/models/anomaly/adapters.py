@@ -5,13 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
+from defectfarm.data.store.datasets import Rows
 from defectfarm.errors import UserError
+from defectfarm.evaluation.metrics import Floats
 from defectfarm.models.anomaly.base import DEFECTIVE, GOOD, AnomalyDetector
 from defectfarm.models.anomaly.clusters import Clusters
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.classifiers.compact import Compact
 from defectfarm.models.classifiers.transfer import Frozen, FrozenConfig
 from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import Crops
 from defectfarm.training.inputs import FitInputs, Shape
 
 
@@ -42,6 +45,12 @@ def as_detector(kind: type[Classifier]) -> type[AnomalyDetector]:
             logits = self.network.logits(features)
             return logits[:, DEFECTIVE] - logits[:, GOOD]
 
+        def margins(self, crops: Crops, rows: Rows, context: TrainContext) -> Floats:
+            if not isinstance(self.network, Frozen):
+                return super().margins(crops, rows, context)
+            logits = self.network.predict(crops, rows)  # from its cached features
+            return logits[:, DEFECTIVE] - logits[:, GOOD] - float(self.threshold)
+
         def learn(self, inputs: FitInputs, context: TrainContext) -> None:
             self.network.fit_with_checkpoints(inputs, context)
 
@@ -64,6 +73,10 @@ def as_clusters(kind: type[Classifier]) -> type[Clusters]:
         def __init__(self, shape: Shape, config: Any) -> None:
             super().__init__(shape, config)
             self.network = kind(shape, config)
+
+        @classmethod
+        def check(cls, name: str, size: int) -> None:
+            kind.check(name, size)
 
         def load_pretrained(self) -> None:
             self.network.load_pretrained()
