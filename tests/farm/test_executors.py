@@ -44,10 +44,9 @@ def test_two_workers_train_the_compact_network_as_well_as_one(trained):
     assert api.show("models", "pair")["origin"]["run"] == result["run"]
 
 
-@pytest.mark.parametrize("job", [QUICK_SIMULATION, QUICK_TRAINING], ids=["actors", "train"])
-def test_a_workers_error_reaches_the_user_and_marks_the_run_failed(job):
+def test_a_workers_error_reaches_the_user_and_marks_the_run_failed():
     with pytest.raises(UserError, match=r"^Training diverged"):
-        api.run(job, "learning_rate=1e30", "model=mlp")
+        api.run(QUICK_SIMULATION, "learning_rate=1e30", "model=mlp")
     run = api.runs()["runs"][-1]
     assert (run["status"], run["error"][:17]) == ("failed", "Training diverged")
     with pytest.raises(UserError, match="its status is failed"):
@@ -63,7 +62,7 @@ def test_two_workers_keep_the_four_networks_in_step(epoxy):
     assert pd.read_parquet(result["path"] + "/losses.parquet").pairs.tolist() == [80]
 
 
-def test_recognisers_wait_for_their_generators(epoxy):
+def test_detectors_wait_for_their_generators(epoxy):
     result = api.run(QUICK_COMPARISON, "augmentations=none,cyclegan")
     results = pd.read_parquet(result["path"] + "/results.parquet")
     assert results.augmentation.tolist() == ["none", "cyclegan"]

@@ -2,11 +2,15 @@
 
 import pandas as pd
 import pytest
+from ray import tune
 
 from defectfarm import api
 from defectfarm.experiments.loading import load_job
+from defectfarm.experiments.sweep.records import results
+from defectfarm.farm.preflight import preflight
+from defectfarm.farm.tuning import run_on_tune
 from defectfarm.workspace.runs import Run
-from tests.helpers import QUICK_SWEEP
+from tests.helpers import QUICK_SWEEP, assignment
 
 pytestmark = pytest.mark.usefixtures("ray_cluster", "wafers")
 
@@ -26,7 +30,8 @@ def test_a_sweep_ends_in_a_served_model_and_can_be_extended():
     assert first.state.tolist() == ["complete", "failed", "complete", "complete", "complete"]
     assert first.error[1].startswith("Training diverged")
     best = first.loc[first.macro_f1.idxmax()].fillna(0)
-    assert (load_job(result["path"] + "/best.yaml").learning_rate or 0) == best.learning_rate
+    assert (kept := load_job(result["path"] + "/best.yaml").resolved())["kind"] == "train"
+    assert (kept["learning_rate"] or 0) == best.learning_rate
     model = api.show("models", "swept")
     assert model["origin"]["run"] == f"{result['run']}-trial-{best.number:04}"
     assert model["scores"]["test"]["accuracy"] == result["metrics"]["refit"]["accuracy"]
@@ -57,6 +62,21 @@ def test_asha_stops_bad_trials_early_and_says_so():
         1,
         1,
     ]
+
+
+def test_tune_knows_each_trials_parameters_and_scores(monkeypatch):
+    work = assignment(QUICK_SWEEP | {"trials": 2})
+    known, fit = [], tune.Tuner.fit
+    monkeypatch.setattr(
+        tune.Tuner, "fit", lambda tuner: known.extend((r.config, r.metrics) for r in fit(tuner))
+    )
+    run_on_tune(work, preflight(work.job, work.dataset))
+    stored = {result.number: result for result in results(work.run)}
+    assert len(known) == 2
+    for config, metrics in known:
+        trial = stored[config["trial"]]
+        assert config == {"trial": trial.number, **trial.params}
+        assert metrics["macro_f1"] == trial.scores["macro_f1"]
 
 
 def test_a_dry_run_gives_an_estimate_and_no_run():
