@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from defectfarm.console.query_selector import QuerySelector
 
 from defectfarm import api
 from defectfarm.console.campaign import Campaign
 from defectfarm.console.event_log import Event, EventLog
 from defectfarm.console.finishing import store_labels
+from defectfarm.console.query_selector import QuerySelector
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from tests.helpers import QUICK_LABELLING, command

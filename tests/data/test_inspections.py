@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import tifffile
 
-from defectfarm.monitoring.wafer_clusters import inspections
 from defectfarm import api
 from defectfarm.active.spatial import WaferMap
 from defectfarm.data.ingest.sources import read_sources
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.monitoring.wafer_clusters import inspections
 from defectfarm.reports.clusters import clusters_report
 from tests.data.klarf_files import Defect, flat, nested
 from tests.helpers import write_image

@@ -2,8 +2,8 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from defectfarm.data.store.splits import assign_splits, blocks
 from defectfarm.data.defects import wafer_keys
+from defectfarm.data.store.splits import assign_splits, blocks
 
 name = st.sampled_from(["", *"abcdefghij"])
 row = st.fixed_dictionaries(

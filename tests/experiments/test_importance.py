@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from defectfarm.experiments.sweep import records
-from defectfarm.experiments.sweep.search import importance
-from defectfarm.experiments.sweep.search import Search, study_of
+from defectfarm.experiments.sweep.search import Search, importance, study_of
 from defectfarm.reports.sweep_plots import by_parameter
 from tests.helpers import QUICK_SWEEP, assignment
 

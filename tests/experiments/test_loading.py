@@ -26,15 +26,16 @@ def test_a_missing_file_is_not_taken_for_a_shipped_job_and_an_edited_copy_stays(
 
 @pytest.mark.parametrize("kind", KINDS.values())
 def test_every_field_is_described(kind):
-    assert [name for name, field in kind.model_fields.items() if not field.description] == ["kind"]
+    assert [name for name, field in kind.known_keys().items() if not field.description] == ["kind"]
 
 
 def test_overrides_reach_every_arm_that_does_not_set_its_own():
-    overrides = ["filter.eps=3", "model=mlp", "arms.random=null", "dataset=007", "turns=false"]
-    job = load_job(ROOT / "jobs/simulate-paper.yaml", overrides)
-    assert (job.dataset, job.turns, "random" in job.arms) == ("007", False, False)
-    assert (job.plan("cnn").model, job.plan("svm").model) == ("mlp", "svm")
-    assert job.plan("cnn-no-filter").filter.model_dump(include={"eps", "scope"}) == {
+    overrides = ["filter.eps=3", "model=mlp", "arms.random=null", "dataset=007"]
+    job = load_job(ROOT / "jobs/simulate-paper.yaml", [*overrides, "class_weights=false"])
+    assert (job.dataset, "random" in job.arms) == ("007", False)
+    assert {job.arm(arm).resolved()["class_weights"] for arm in job.arms} == {False}
+    assert (job.arm("cnn").model, job.arm("svm").model) == ("mlp", "svm")
+    assert job.arm("cnn-no-filter").active.filter.model_dump(include={"eps", "scope"}) == {
         "eps": 3,
         "scope": "none",
     }
@@ -70,7 +71,7 @@ def test_a_key_given_twice_is_refused(tmp_path):
 
 def test_the_job_that_a_run_stores_loads_as_the_same_job(wafers):
     work = assignment(QUICK_SIMULATION)
-    assert load_job(str(work.run.folder / "job.yaml")).model_dump() == work.job.model_dump()
+    assert load_job(str(work.run.folder / "job.yaml")).resolved() == work.job.resolved()
 
 
 def test_the_job_reference_is_current():

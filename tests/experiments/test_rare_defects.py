@@ -9,29 +9,18 @@ from defectfarm.data.store.datasets import Dataset
 from defectfarm.data.store.folds import rare_defect_fold
 from defectfarm.errors import UserError
 from defectfarm.experiments.compare.augmentations import CHEAP, Examples
-from defectfarm.synthesis import checks
+from defectfarm.experiments.job import Unit
 from defectfarm.synthesis.networks import Generator
+from defectfarm.training.crops import ArrayCrops
 from tests.helpers import (
     QUICK_COMPARISON,
     QUICK_SYNTHESIS,
     QUICK_TRAINING,
     assignment,
+    learnt,
     run_inline,
     write_image,
 )
-
-
-@pytest.fixture
-def nothing_screened_out(monkeypatch):
-    """A generator of a few steps makes little that passes."""
-    monkeypatch.setattr(checks, "screen", lambda made, *_: np.full(len(made), checks.KEPT))
-
-
-def learnt(run):
-    """Every generator, synthetic image, model and threshold of a run."""
-    files = [file for unit in (run.folder / "units").children() for file in unit.children()]
-    kept = [f for f in files if f.name.endswith(".safetensors") or f.name == "images.parquet"]
-    return {file.parts[-2:]: file.read_bytes() for file in kept}
 
 
 def with_inverted(monkeypatch, rows):
@@ -72,7 +61,9 @@ def test_only_the_drawn_defects_are_used(epoxy, nothing_screened_out, monkeypatc
     job = QUICK_COMPARISON | {"augmentations": ["paste+cyclegan"], "real_defects": 2}
     honest = learnt(run_inline(job))
     defects = np.flatnonzero(epoxy.table.label != "good")
-    with_inverted(monkeypatch, np.setdiff1d(defects, assignment(job).job.draw(epoxy, 0).defective))
+    with_inverted(
+        monkeypatch, np.setdiff1d(defects, assignment(job).job.draw(epoxy, Unit(0)).defective)
+    )
     assert learnt(run_inline(job)) == honest
 
 
@@ -191,7 +182,7 @@ def test_a_comparison_that_cannot_work_is_refused(epoxy, changes, cause):
 
 @pytest.mark.parametrize(("added", "share", "real"), [(0, 0.5, 100), (30, 0.5, 50), (30, 0, 4)])
 def test_balancing_repeats_defects_to_match_the_good_images(added, share, real):
-    examples = Examples(*(torch.zeros(count) for count in (100, 4, 0, added)))
+    examples = Examples(ArrayCrops(torch.zeros(104 + added, 1, 1, 1, dtype=torch.uint8)), 100, 4)
     rows, labels = examples.rows_and_labels(True, share)
     assert (np.bincount(labels).tolist(), np.isin(rows, range(100, 104)).sum()) == (
         [100, 100],

@@ -18,7 +18,7 @@ def outcome(dataset, worker=None, **changes):
 def test_the_papers_experiment_runs_every_arm(wafers):
     small = ["dataset=wafers", "size=16", "epochs=1", "seeds=2", "start=40", "query=60", "rounds=3"]
     job = load_job(ROOT / "jobs/simulate-paper.yaml", small)
-    run = run_inline(job.model_dump())
+    run = run_inline(job.resolved())
     curves, queries = (
         (run.folder / f"{name}.parquet").read_table() for name in ("curves", "queries")
     )

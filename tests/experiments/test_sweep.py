@@ -53,11 +53,16 @@ def test_every_kind_of_range_is_searched_after_the_base_job_and_the_references(w
         "learning_rate": {"log": ["1e-4", "1e-2"]},
         "weight_decay": {"float": [0, 0.1]},
         "crop": {"integer": [20, 40]},
-        "turns": {"choice": ["true", "false"]},
+        "class_weights": {"choice": ["true", "false"]},
     }
     work = swept(QUICK_SWEEP | {"search": search, "references": [{"crop": 90}], "trials": 12})
     base, reference, *drawn = params(work)
-    assert base == {"learning_rate": None, "weight_decay": None, "crop": "auto", "turns": True}
+    assert base == {
+        "learning_rate": None,
+        "weight_decay": None,
+        "crop": "auto",
+        "class_weights": True,
+    }
     assert reference == base | {"crop": 90}
     assert all(space.holds(trial[key]) for trial in drawn for key, space in work.job.search.items())
     assert len({trial["learning_rate"] for trial in drawn}) == 10
@@ -222,7 +227,8 @@ def test_overrides_reach_the_job_and_the_search():
         "search.filter.scope=null",
     ]
     job = load_job(ROOT / "jobs/sweep-dbscan.yaml", overrides)
-    assert (job.base.epochs, job.base.filter.refill, job.base.budget) == (2, False, 300)
+    active = job.base.active
+    assert (job.base.resolved()["epochs"], active.filter.refill, active.budget) == (2, False, 300)
     assert (job.search["filter.eps"].log, "filter.scope" in job.search) == ((1, 2), False)
     assert load_job(job.resolved()).resolved() == job.resolved()
 

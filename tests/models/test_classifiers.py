@@ -9,16 +9,17 @@ import torch
 from sklearn.svm import SVC
 
 from defectfarm.errors import UserError
-from defectfarm.training.inputs import Shape
 from defectfarm.models.registry import MODELS, build
 from defectfarm.training.augmentation import DRAWS, warp
 from defectfarm.training.context import TrainContext
-from defectfarm.training.inputs import FitInputs, Training
+from defectfarm.training.crops import ArrayCrops
+from defectfarm.training.inputs import FitInputs, Shape
 from tests.benchmarks.yardsticks.plain_active_learning import squeezenet
 
 LABELS = np.arange(120) % 3
 NOISE = np.random.default_rng(0).integers(60, size=(120, 16, 16, 3))
 PIXELS = torch.from_numpy((NOISE + 150 * np.eye(3)[LABELS, None, None]).astype(np.uint8))
+CROPS = ArrayCrops(PIXELS)
 EVERY, TAUGHT, UNSEEN = np.arange(120), np.arange(90), np.arange(90, 120)
 SLOW = ("dinov2", "dinov2-tuned", "resnet18-tuned")
 each_model = pytest.mark.parametrize(
@@ -27,10 +28,9 @@ each_model = pytest.mark.parametrize(
 pytestmark = pytest.mark.usefixtures("untrained_weights")
 
 
-def fitted(name, rows=TAUGHT, seed=0, pixels=PIXELS, labels=LABELS, **training):
-    model = build(name, Shape(3, 16, 4), seed)
-    training = Training(**{"epochs": 15} | training)
-    model.fit(FitInputs(pixels, rows, labels[rows], training, seed), TrainContext())
+def fitted(name, rows=TAUGHT, seed=0, pixels=PIXELS, labels=LABELS, **settings):
+    model = build(name, Shape(3, 16, 4), {"epochs": 15} | settings, seed)
+    model.fit(FitInputs(ArrayCrops(pixels), rows, labels[rows], seed), TrainContext())
     return model
 
 
@@ -38,21 +38,21 @@ def fitted(name, rows=TAUGHT, seed=0, pixels=PIXELS, labels=LABELS, **training):
 def test_learns_and_never_answers_with_a_class_that_had_no_label(name):
     # Twenty batch norms take the recipe's own number of steps to settle.
     model = fitted(name, epochs=None) if name == "resnet18-tuned" else fitted(name)
-    logits = model.predict(PIXELS, UNSEEN)
+    logits = model.predict(CROPS, UNSEEN)
     assert (logits.argmax(1) == LABELS[UNSEEN]).all()
     assert (torch.tensor(logits).softmax(1)[:, 3] == 0).all()
 
 
 @each_model
 def test_one_label_is_enough_to_run(name):
-    assert (fitted(name, np.array([1]), epochs=1).predict(PIXELS, EVERY).argmax(1) == 1).all()
+    assert (fitted(name, np.array([1]), epochs=1).predict(CROPS, EVERY).argmax(1) == 1).all()
 
 
 @each_model
 def test_the_seed_and_the_labelled_rows_decide_everything(name):
     others_changed = torch.cat([PIXELS[:90], 255 - PIXELS[90:]])
     first, second = (fitted(name, pixels=pixels, epochs=2) for pixels in (PIXELS, others_changed))
-    assert (first.predict(PIXELS, EVERY) == second.predict(PIXELS, EVERY)).all()
+    assert (first.predict(CROPS, EVERY) == second.predict(CROPS, EVERY)).all()
 
 
 @pytest.mark.parametrize(("weighted", "rare_share"), [(True, 0.5), (False, 0.1)])
@@ -61,21 +61,16 @@ def test_class_weights_even_out_the_classes(weighted, rare_share):
     model = fitted(
         "mlp", pixels=blank, labels=labels, class_weights=weighted, batch_size=90, epochs=150
     )
-    rare = torch.tensor(model.predict(blank, EVERY[:1])).softmax(1)[0, 1]
+    rare = torch.tensor(model.predict(ArrayCrops(blank), EVERY[:1])).softmax(1)[0, 1]
     assert rare == pytest.approx(rare_share, abs=0.05)
 
 
 def test_training_goes_on_exactly_from_a_saved_state():
-    states, whole, resumed = (
-        [],
-        build("compact", Shape(3, 16, 3)),
-        build("compact", Shape(3, 16, 3), 9),
-    )
+    states = []
+    whole, resumed = (build("compact", Shape(3, 16, 3), {"epochs": 25}, seed) for seed in (0, 9))
 
     def inputs(on_progress):
-        return FitInputs(
-            PIXELS, TAUGHT, LABELS[TAUGHT], Training(epochs=25), on_progress=on_progress
-        )
+        return FitInputs(CROPS, TAUGHT, LABELS[TAUGHT], on_progress=on_progress)
 
     whole.fit(
         inputs(lambda *_: states.append(copy.deepcopy(whole.training_state()))), TrainContext()
@@ -83,7 +78,7 @@ def test_training_goes_on_exactly_from_a_saved_state():
     resumed.load_training_state(states[0])
     resumed.fit(inputs(lambda *_: None), TrainContext())
     assert states[0]["steps_done"] == 50
-    assert (whole.predict(PIXELS, EVERY) == resumed.predict(PIXELS, EVERY)).all()
+    assert (whole.predict(CROPS, EVERY) == resumed.predict(CROPS, EVERY)).all()
 
 
 def test_divergence_is_an_error_and_not_a_model():
@@ -106,7 +101,7 @@ def test_our_svm_decides_as_scikit_learns():
     labels = EVERY % 7 % 3
     flat = NOISE.reshape(120, -1) / 255
     theirs = SVC(C=100, class_weight="balanced").fit(flat[TAUGHT], labels[TAUGHT])
-    ours = fitted("svm", pixels=noise, labels=labels).predict(noise, TAUGHT)
+    ours = fitted("svm", pixels=noise, labels=labels).predict(ArrayCrops(noise), TAUGHT)
     assert ours[:, :3] == pytest.approx(theirs.decision_function(flat[TAUGHT]), abs=0.01)
 
 

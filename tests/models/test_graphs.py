@@ -70,11 +70,11 @@ def tapes(monkeypatch):
 @pytest.mark.parametrize("name", ["compact", "squeezenet"])
 def test_a_replayed_stack_ends_with_the_same_weights(name, tapes):
     def weights(cuda_graphs):
-        models, batcher = [build(name, SHAPE, seed) for seed in range(2)], ModelBatcher()
-        style = {"epochs": 40, "precision": "float32", "cuda_graphs": cuda_graphs}
+        settings = {"epochs": 40, "precision": "float32", "cuda_graphs": cuda_graphs}
+        models, batcher = [build(name, SHAPE, settings, seed) for seed in range(2)], ModelBatcher()
         batcher.run(
             [
-                partial(model.fit, inputs(9, seed, **style), TrainContext(batcher=batcher))
+                partial(model.fit, inputs(9, seed), TrainContext(batcher=batcher))
                 for seed, model in enumerate(models)
             ]
         )
@@ -82,7 +82,7 @@ def test_a_replayed_stack_ends_with_the_same_weights(name, tapes):
 
     torch.testing.assert_close(weights(True), weights(False))
     # The compact network's step changes once it starts on the pool.
-    assert [tape.replays for tape in tapes] == ([3, 31] if name == "compact" else [37, 0])
+    assert [tape.replays for tape in tapes] == ([3, 31] if name == "compact" else [37])
 
 
 def test_a_replayed_cyclegan_ends_with_the_same_weights(tapes):

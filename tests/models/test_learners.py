@@ -14,14 +14,15 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.models.classifier import Classifier
-from defectfarm.training.inputs import Shape
 from defectfarm.models.classifiers.auto import Auto
 from defectfarm.models.classifiers.kernel_head import KernelHead
 from defectfarm.models.classifiers.model_selection import TrialOutcome, compare
 from defectfarm.models.registry import build
 from defectfarm.training.batcher import ModelBatcher
+from defectfarm.training.config import ModelConfig
 from defectfarm.training.context import TrainContext
-from defectfarm.training.inputs import FitInputs, Training
+from defectfarm.training.crops import ArrayCrops
+from defectfarm.training.inputs import FitInputs, Shape
 from defectfarm.training.stacked import Stacked
 from defectfarm.training.tensors import as_images
 from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, assignment, run_inline
@@ -29,14 +30,11 @@ from tests.helpers import QUICK_SIMULATION, QUICK_TRAINING, assignment, run_inli
 LABELS = np.arange(60) % 3
 NOISE = np.random.default_rng(0).integers(100, size=(60, 16, 16, 3))
 PIXELS = torch.from_numpy((NOISE + 150 * np.eye(3)[LABELS, None, None]).astype(np.uint8))
-SHAPE, EVERY = Shape(3, 16, 3), np.arange(60)
+CROPS, SHAPE, EVERY = ArrayCrops(PIXELS), Shape(3, 16, 3), np.arange(60)
 
 
-def inputs(count, seed=0, pixels=PIXELS, round_=None, **training):
-    training = Training(**{"epochs": 20} | training)
-    return FitInputs(
-        pixels, EVERY[:count], LABELS[:count], training, seed, round_, unlabelled=EVERY[count:50]
-    )
+def inputs(count, seed=0, crops=CROPS, round_=None):
+    return FitInputs(crops, EVERY[:count], LABELS[:count], seed, round_, unlabelled=EVERY[count:50])
 
 
 def test_left_out_answers_are_those_of_a_head_that_never_saw_the_row():
@@ -62,13 +60,15 @@ def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
 ):
     leads = iter(trials)
     monkeypatch.setattr(Auto, "_trial", lambda *_: TrialOutcome(0.5, 0.5, next(leads)))
-    model, found = build("auto", SHAPE), []
+    model, found = build("auto", SHAPE, {"epochs": 1}), []
     for count in (6, 9, 12):  # 9 labels are too few for a new trial
-        model.fit(inputs(count, epochs=1), TrainContext())
+        model.fit(inputs(count), TrainContext())
         found.append(model.outcome("auto")[0])
     assert found == [chosen[0], *chosen]
-    (resumed := build("auto", SHAPE)).load_training_state(copy.deepcopy(model.training_state()))
-    assert (resumed.predict(PIXELS, EVERY[:12]) == model.predict(PIXELS, EVERY[:12])).all()
+    (resumed := build("auto", SHAPE, {"epochs": 1})).load_training_state(
+        copy.deepcopy(model.training_state())
+    )
+    assert (resumed.predict(CROPS, EVERY[:12]) == model.predict(CROPS, EVERY[:12])).all()
 
 
 def test_a_learner_is_not_judged_by_its_hardest_images_alone():
@@ -76,7 +76,7 @@ def test_a_learner_is_not_judged_by_its_hardest_images_alone():
         """It is unsure and wrong about the images of one brightness."""
 
         def __init__(self, blind_to):
-            super().__init__(Shape(1, 1, 2))
+            super().__init__(Shape(1, 1, 2), ModelConfig())
             self.blind_to = blind_to
 
         def logits(self, images):
@@ -90,8 +90,8 @@ def test_a_learner_is_not_judged_by_its_hardest_images_alone():
     # Nine in ten labels are of a kind that is one in ten of the pool.
     kinds = torch.from_numpy(np.r_[np.arange(90) % 10 > 0, np.arange(300) % 10 == 0]).byte()
     pixels, rows = kinds.view(-1, 1, 1, 1), np.arange(390)
-    queried = FitInputs(pixels, rows[:90], np.zeros(90, int), unlabelled=rows[90:])
-    verdict = compare(lambda: (Expert(1), Expert(2)), queried, TrainContext())
+    queried = FitInputs(ArrayCrops(pixels), rows[:90], np.zeros(90, int), unlabelled=rows[90:])
+    verdict = compare(lambda epochs: (Expert(1), Expert(2)), queried, TrainContext())
     assert verdict[:2] == pytest.approx((0.9, 1), abs=0.03)
 
 
@@ -110,10 +110,10 @@ def test_a_pretrained_learner_is_served_as_it_was_scored(epoxy, untrained_weight
 
 
 def test_the_pool_is_learnt_from_and_nothing_beyond_it():
-    def weights(changed=slice(0), **training):
-        pixels, model = PIXELS.clone(), build("compact", SHAPE)
+    def weights(changed=slice(0), **settings):
+        pixels, model = PIXELS.clone(), build("compact", SHAPE, {"epochs": 20} | settings)
         pixels[changed] = 255 - pixels[changed]
-        model.fit(inputs(12, pixels=pixels, **training), TrainContext())
+        model.fit(inputs(12, crops=ArrayCrops(pixels)), TrainContext())
         return model.head.weight
 
     assert torch.equal(weights(), weights(slice(50, None)))
@@ -124,13 +124,14 @@ def test_the_pool_is_learnt_from_and_nothing_beyond_it():
 @pytest.mark.parametrize("name", ["compact", "squeezenet", "mlp"])
 def test_a_stack_takes_the_steps_that_each_network_would_take_alone(name):
     def two_rounds(model, seed, context):
-        for round_ in range(2):  # the third network's longer course cannot join the others
-            model.fit(
-                inputs(9 + seed, seed, round_=round_, epochs=3 + seed // 2, precision="float32"),
-                context,
-            )
+        for round_ in range(2):
+            model.fit(inputs(9 + seed, seed, round_=round_), context)
 
-    alone, stacked = ([build(name, SHAPE, seed) for seed in range(3)] for _ in range(2))
+    def network(seed):
+        """The third trains for longer, so it cannot join the others."""
+        return build(name, SHAPE, {"epochs": 3 + seed // 2, "precision": "float32"}, seed)
+
+    alone, stacked = ([network(seed) for seed in range(3)] for _ in range(2))
     for seed, model in enumerate(alone):
         two_rounds(model, seed, TrainContext())
     batcher = ModelBatcher()
@@ -141,8 +142,8 @@ def test_a_stack_takes_the_steps_that_each_network_would_take_alone(name):
         ]
     )
     for one, other in zip(alone, stacked, strict=True):
-        assert other.predict(PIXELS, EVERY) == pytest.approx(one.predict(PIXELS, EVERY), abs=0.01)
-    assert np.ptp([model.predict(PIXELS, EVERY) for model in alone], axis=0).max() > 0.05
+        assert other.predict(CROPS, EVERY) == pytest.approx(one.predict(CROPS, EVERY), abs=0.01)
+    assert np.ptp([model.predict(CROPS, EVERY) for model in alone], axis=0).max() > 0.05
 
 
 @pytest.mark.skipif(not torch.backends.cudnn.is_available(), reason="this torch has no cuDNN")
@@ -156,7 +157,7 @@ def test_a_stack_has_a_batch_norm_that_runs_on_cuda(monkeypatch):
         assert stack(torch.empty(8, 3, 16, 16)).shape == (8, 3, 16, 16)
 
 
-def test_a_failure_ends_the_whole_company():
+def test_a_failure_ends_every_unit_of_a_batcher():
     batcher = ModelBatcher()
 
     def fail():
@@ -181,8 +182,8 @@ def test_a_stacked_simulation_gives_the_plain_ones_curves(wafers, monkeypatch):
     pd.testing.assert_series_equal(found.accuracy, expected.accuracy, atol=0.03)
 
 
-def test_a_pupil_follows_its_teacher_and_is_what_gets_promoted(wafers):
-    job = {"kind": "distil", "size": 16, "epochs": 40, "pupil_steps": 600}
+def test_a_student_follows_its_teacher_and_is_what_gets_promoted(wafers):
+    job = {"kind": "distil", "size": 16, "epochs": 40, "student_steps": 600}
     run = run_inline(QUICK_TRAINING | job)
     teacher, student = (
         (run.unit_folder(f"{arm}-seed0") / "guesses.parquet").read_table().guess

@@ -9,17 +9,17 @@ from defectfarm.errors import UserError
 from defectfarm.models.pretrained import VGG16, load_weights
 from defectfarm.synthesis import baselines, checks, networks, training
 from defectfarm.synthesis.checks import make
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.config import CycleGanConfig, StepConfig
 from defectfarm.synthesis.cyclegan import CycleGan
 from defectfarm.synthesis.losses import CycleLoss, perceptual_on
 from defectfarm.synthesis.region import Region, likest_first
 from defectfarm.training.context import TrainContext
-from defectfarm.training.inputs import Style
+from defectfarm.training.inputs import Shape
 from defectfarm.workspace.storage import Location
 from tests.benchmarks.yardsticks import plain_cyclegan
 from tests.helpers import TINY_GENERATOR
 
-CPU = torch.device("cpu")
+CPU, COLOUR = torch.device("cpu"), Shape(3, 32, 0)
 
 
 def blotchy(count, seed, size=32):
@@ -38,15 +38,14 @@ GOOD, DEFECTIVE = blotchy(40, 0), spotted(blotchy(16, 1))
 
 def gan(context=None, centred=False, **changes):
     settings = CycleGanConfig(**TINY_GENERATOR | changes)
-    return CycleGan(
-        settings, Region.of(settings, centred), 1, 0, context or TrainContext(), Style()
-    )
+    region, shape = Region.of(settings, centred), Shape(1, settings.size, 0)
+    return CycleGan(settings, region, shape, 0, context or TrainContext(), StepConfig())
 
 
 def test_the_full_preset_has_the_yardsticks_networks():
     images = torch.rand(2, 3, 32, 32)
     for ours, plain in [
-        (networks.Generator(3, 4, 6, None), plain_cyclegan.generator(4)),
+        (networks.Generator(COLOUR, 4, 6, None), plain_cyclegan.generator(4)),
         (networks.discriminator(3, 4), plain_cyclegan.discriminator(4)),
     ]:
         ours_and_theirs = (
@@ -63,7 +62,7 @@ def test_the_cycle_loss_is_the_libraries_in_either_precision(untrained_weights):
     library = perceptual_on(CPU).lpips(back, real).mean()
     structure = 1 - ssim((back + 1) / 2, (real + 1) / 2, data_range=1)
     expected = torch.stack([2 * (back - real).abs().mean(), 3 * library, 4 * structure])
-    loss = CycleLoss(CycleGanConfig(alpha=2, beta=3, gamma=4), 3, CPU)
+    loss = CycleLoss(CycleGanConfig(alpha=2, beta=3, gamma=4), COLOUR, CPU)
     torch.testing.assert_close(loss(back, real, "float32"), expected)
     torch.testing.assert_close(loss(back, real, "auto"), expected, rtol=0.02, atol=0)
 
