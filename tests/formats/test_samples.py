@@ -16,9 +16,14 @@ from defectfarm.experiments.stored_runs import stored_work, write_report
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import Location
 from tests.formats.write_sample import BRIGHTNESS, crop
+from tests.registry import two_views
 
 
-@pytest.fixture(params=["format-1"], autouse=True)
+def only(name):
+    return pytest.mark.parametrize("sample", [name], indirect=True)
+
+
+@pytest.fixture(params=["format-1", "format-2"], autouse=True)
 def sample(request, workspace):
     shutil.copytree(Path(__file__).with_name(request.param), workspace)
 
@@ -52,6 +57,16 @@ def test_a_bundle_answers_and_knows_its_codes(tmp_path):
     assert api.review("lot", below=0.5)["class_codes"] == {"dark": 1, "bright": 2}
 
 
+@only("format-2")
+def test_a_data_set_and_a_bundle_have_their_views(tmp_path):
+    klarf = two_views.write_klarf(tmp_path, "L2", wafers=1, first_seed=1000)
+    answers = api.predict(two_views.NAME, klarf).predictions
+    assert [answer.label for answer in answers] == ["dark", "bright"]
+    assert api.import_dataset(klarf, name=two_views.NAME, add=True).added == 2
+    assert api.evaluate(two_views.NAME, two_views.NAME).metrics["accuracy"] == 1
+
+
+@only("format-1")
 def test_a_bundle_gets_the_safe_threshold_and_its_files_stay_as_they_were(workspace):
     before = {file: file.read_bytes() for file in workspace.rglob("*") if file.is_file()}
     [stored] = workspace.glob("models/lot/versions/*/bundle.json")
@@ -61,6 +76,7 @@ def test_a_bundle_gets_the_safe_threshold_and_its_files_stay_as_they_were(worksp
     assert all(file.read_bytes() == content for file, content in before.items())
 
 
+@only("format-1")
 def test_a_threshold_that_its_user_set_stays(workspace):
     [stored] = workspace.glob("models/lot/versions/*/bundle.json")
     record = json.loads(stored.read_text())
@@ -83,6 +99,7 @@ def test_a_bundle_knows_its_training_images_after_its_data_set_is_deleted(tmp_pa
     assert api.evaluate("lot", "again")["left_out"] == 6
 
 
+@only("format-1")
 def test_a_bundle_whose_data_set_was_gone_answers_and_is_not_scored_on_it(workspace, tmp_path):
     shutil.rmtree(workspace / "datasets")
     import_the_stored_images(tmp_path / "again")

@@ -13,11 +13,12 @@ import typer
 
 from defectfarm import api
 from defectfarm.console.campaign import Campaign
-from defectfarm.console.event_log import Event
+from defectfarm.console.event_log import Event, EventLog
 from defectfarm.data import images
 from defectfarm.data.store.datasets import Dataset
 from tests.data.klarf_files import Defect, flat
 from tests.helpers import run_inline
+from tests.registry import two_views
 
 BRIGHTNESS = {"dark": 40, "bright": 200}
 
@@ -43,11 +44,12 @@ def main(folder: Path):
         api.promote(run.id, "lot")
         (source / "new.png").write_bytes(images.encode(crop("dark", 99)))
         api.import_dataset(source / "new.png", name="lot", add=True)
-    ledger, defect = (
-        Campaign("lot", ["model=svm", "size=4"]).ledger,
-        Dataset.open("lot").table.id.iloc[-1],
-    )
-    ledger.record(Event(action="label", by="script", defects=[defect], name="dark"))
+        with_views = two_views.import_and_promote(two_views.write_klarf(source, wafers=5))
+        api.delete("runs", with_views.origin["run"])
+    Campaign("lot", ["model=svm", "size=4"])
+    dataset = Dataset.open("lot")
+    defect = dataset.table.id.iloc[-1]
+    EventLog(dataset).record(Event(action="label", by="script", defects=[defect], name="dark"))
     (run.folder / "report.html").write_bytes(b"<!doctype html><title>Left out for its size</title>")
 
 

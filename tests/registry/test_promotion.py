@@ -13,6 +13,7 @@ from defectfarm.models.registry import build
 from defectfarm.registry import promotion
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
+from defectfarm.training.crops import ArrayCrops
 from tests.helpers import QUICK_TRAINING, run_inline, write_image
 
 
@@ -24,9 +25,11 @@ def test_the_best_seed_on_validation_data_is_promoted(trained, promoted):
 
 def test_predict_and_evaluate_give_what_training_scored(promoted, wafers, manifest):
     bundle = Bundle.open("wafers")
-    pixels = torch.from_numpy(wafers.pixels(bundle.record.preprocessing))
+    crops = ArrayCrops.of(wafers, bundle.record.preprocessing, torch.device("cpu"))
     model = TrainedModel.load(bundle.folder, bundle.record).classifier
-    expected = softmax(model.predict(pixels, np.arange(len(pixels))), bundle.record.temperature)
+    expected = softmax(
+        model.predict(crops, np.arange(wafers.record.rows)), bundle.record.temperature
+    )
     found = [
         list(p["probabilities"].values()) for p in api.predict("wafers", manifest)["predictions"]
     ]

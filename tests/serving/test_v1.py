@@ -14,7 +14,7 @@ from PIL import Image
 
 from defectfarm import api
 from defectfarm.data import images
-from defectfarm.models.anomaly import DETECTORS
+from defectfarm.models.registry import DETECTORS
 from defectfarm.serving.settings import MAX_IMAGES
 from defectfarm.web.bodies import MAX_BODY_BYTES
 from tests.helpers import QUICK_COMPARISON, ROOT, run_inline, wait_for

@@ -29,8 +29,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for shelf in COLUMNS:
-    app.add_typer(listing_commands(shelf), name=shelf)
+for kind in COLUMNS:
+    app.add_typer(listing_commands(kind), name=kind)
 
 ByLot = Annotated[bool, Option("--split-by-lot", help="Keep each lot in one split.")]
 

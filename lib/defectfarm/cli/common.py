@@ -19,10 +19,11 @@ Columns = Annotated[
     Option(metavar="OURS=THEIRS", help="A manifest's own header, as in label=Class. Repeat it."),
 ]
 Image = Annotated[
-    str | None,
+    list[str] | None,
     Option(
-        metavar="N|LABEL",
-        help="Which of a KLARF defect's images. Unset, the one trained on, or else the first.",
+        metavar="[VIEW=]N|LABEL",
+        help="Which of a KLARF defect's images. Repeat it for further views, as in --image 1 "
+        "--image reference=2. Unset, those trained on, or else all that every defect has.",
     ),
 ]
 

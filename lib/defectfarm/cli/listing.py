@@ -16,8 +16,8 @@ COLUMNS: dict[api.EntryKind, list[str]] = {
 }
 
 
-def listing_commands(shelf: api.EntryKind) -> typer.Typer:
-    commands = typer.Typer(help=f"List, show or delete {shelf}.")
+def listing_commands(kind: api.EntryKind) -> typer.Typer:
+    commands = typer.Typer(help=f"List, show or delete {kind}.")
 
     @commands.callback(invoke_without_command=True)
     def by_default(context: typer.Context, as_json: Json = False) -> None:
@@ -27,16 +27,16 @@ def listing_commands(shelf: api.EntryKind) -> typer.Typer:
     @commands.command("list")
     def list_all(as_json: Json = False) -> None:
         """One line for each."""
-        emit_rows(getattr(api, shelf)(), as_json, shelf, COLUMNS[shelf])
+        emit_rows(getattr(api, kind)(), as_json, kind, COLUMNS[kind])
 
     @commands.command()
     def show(name: str, as_json: Json = False) -> None:
         """All that is recorded of one."""
-        emit(api.show(shelf, name), as_json)
+        emit(api.show(kind, name), as_json)
 
     @commands.command()
     def delete(name: str, force: Force = False, as_json: Json = False) -> None:
         """Remove one from the workspace for good."""
-        emit(api.delete(shelf, name, force), as_json)
+        emit(api.delete(kind, name, force), as_json)
 
     return commands

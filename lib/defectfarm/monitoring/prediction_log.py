@@ -7,7 +7,9 @@ from typing import Any
 import pandas as pd
 
 from defectfarm.data import images
+from defectfarm.data.defects import view_column
 from defectfarm.data.frames import content_hash
+from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.outputs import check_is_empty
 from defectfarm.workspace.storage import Location, checked_name, home, unique_stamp
@@ -20,8 +22,11 @@ def _folder(model: str) -> Location:
 
 
 def append(model: str, rows: list[dict[str, Any]], most_bytes: int) -> None:
-    """Each row has `COLUMNS` and perhaps `file`. The oldest parts go to keep under `most_bytes`."""
-    content = pd.DataFrame(rows, columns=[*COLUMNS, "file"]).to_parquet(index=False)
+    """Each row has `COLUMNS`, and `files` by view. The oldest parts go, to fit `most_bytes`."""
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    for view in dict.fromkeys([MAIN_VIEW, *(view for row in rows for view in row["files"])]):
+        table[view_column("file", view)] = [row["files"].get(view) for row in rows]
+    content = table.to_parquet(index=False)
     # The size is in the name, so that one listing is enough to keep the bound.
     (_folder(model) / f"{unique_stamp()}-{len(content)}.parquet").write_bytes(content)
     for part in reversed(_folder(model).children()):
@@ -42,16 +47,48 @@ def export(model: str, folder: Path) -> dict[str, Any]:
     (folder / "images").mkdir(parents=True)
     log = pd.concat(parts, ignore_index=True)
     log[COLUMNS].to_parquet(folder / "predictions.parquet", index=False)
-    marked = log.dropna(subset="file").drop_duplicates(["file", "pixel_x", "pixel_y"])
-    names = [f"images/{content_hash(file)}{images.suffix_of(file)}" for file in marked.file]
-    for name, file in zip(names, marked.file, strict=True):
-        (folder / name).write_bytes(file)
-    # The model's answer is no label, so it stays in its own column.
-    marked[COLUMNS].assign(image=names, label="").to_parquet(
-        folder / "manifest.parquet", index=False
+    marked = log.dropna(subset="file")
+    names = pd.DataFrame(
+        {
+            column.replace("file", "image", 1): [_saved(file, folder) for file in marked[column]]
+            for column in log
+            if column.partition(".")[0] == "file"
+        },
+        marked.index,
+        dtype="str",
     )
-    return {
+    # The model's answer is no label, so it stays in its own column.
+    rows = marked[COLUMNS].join(names).assign(label="")
+    tables = _by_views(rows, list(names))
+    manifests = [folder / "manifest.parquet"]
+    manifests += [folder / f"manifest-{number}.parquet" for number in range(2, len(tables) + 1)]
+    for table, manifest in zip(tables, manifests, strict=True):
+        table.to_parquet(manifest, index=False)
+    result = {
         "predictions": len(log),
-        "images": len(marked),
-        "manifest": str(folder / "manifest.parquet"),
+        "images": sum(map(len, tables)),
+        "manifest": str(manifests[0]),
     }
+    return result | ({"other_manifests": list(map(str, manifests[1:]))} if len(tables) > 1 else {})
+
+
+def _saved(file: Any, folder: Path) -> str | None:
+    """The name under which it was written. A row has no file for a view that its version lacks."""
+    if not isinstance(file, bytes):
+        return None
+    (folder / (name := f"images/{content_hash(file)}{images.suffix_of(file)}")).write_bytes(file)
+    return name
+
+
+def _by_views(rows: pd.DataFrame, columns: list[str]) -> list[pd.DataFrame]:
+    """A data set's defects all have the same views, and a model's versions need not.
+
+    The table with the newest row is first.
+    """
+    groups = [group for _, group in rows.groupby([rows[name].isna() for name in columns])]
+    return [
+        group.drop(columns=[name for name in columns if group[name].isna().any()]).drop_duplicates(
+            ["image", "pixel_x", "pixel_y"]
+        )
+        for group in sorted(groups, key=lambda group: -group.index[-1])
+    ] or [rows]

@@ -1,7 +1,7 @@
 """Runs a predictor over a source of images."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import batched
 from multiprocessing.pool import ThreadPool
@@ -12,11 +12,14 @@ from threadpoolctl import threadpool_limits
 
 from defectfarm.data.defects import positions, view_column
 from defectfarm.data.frames import read_ahead, read_frame
+from defectfarm.data.images import Frame
+from defectfarm.data.ingest.memory import as_frame
 from defectfarm.data.ingest.sources import Source
 from defectfarm.data.preprocessing import MAIN_VIEW, Position
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
+from defectfarm.results import Answer
 from defectfarm.workspace.machine import cores
 
 ROWS_WORTH_RAY = 20_000
@@ -36,14 +39,26 @@ def rows_to_answer(source: Source, position: Position | None) -> pd.DataFrame:
     return table.fillna({"pixel_x": position[0], "pixel_y": position[1]})
 
 
+def frames_in_memory(source: Source, bundle: Bundle) -> dict[str, Frame]:
+    """By path. A wrong type or shape is the caller's mistake, so it stops the whole call."""
+    frames = {}
+    for path, (origin, image) in source.in_memory().items():
+        try:
+            frames[path] = as_frame(image, bundle.record.preprocessing.levels)
+        except UserError as error:
+            raise type(error)(f"An image cannot be used ({origin}): {error}.") from error
+    return frames
+
+
 def tallied(
     parts: Iterable[Answered], write: Callable[[pd.DataFrame, Answers], None], listed: bool
 ) -> dict[str, Any]:
     """Passes each part on as it comes, and counts the answers."""
-    kept, problems, marked, classes = [], [], 0, Counter[str]()
+    kept: list[Answer] = []
+    problems, marked, classes = [], 0, Counter[str]()
     for rows, answers in parts:
         write(rows, answers)
-        kept += answers if listed else []
+        kept += map(Answer, answers) if listed else []
         problems += [
             f"{o}: {a['error']}" for o, a in zip(rows.origin, answers, strict=True) if "error" in a
         ]
@@ -61,13 +76,16 @@ def in_parts(table: pd.DataFrame, size: int) -> Iterator[pd.DataFrame]:
     return (table[start:][:size] for start in range(0, len(table), size))
 
 
-def answer_here(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
+def answer_here(
+    bundle: Bundle, table: pd.DataFrame, held: Mapping[str, Frame] = {}
+) -> Iterator[Answered]:
     """Each core takes whole parts, as small images are too quick to share out one by one."""
     threads = min(cores(), len(table) // _FEWEST_A_THREAD + 1)
     predictor = Predictor.open(bundle, threads=cores() // threads)
     parts = list(in_parts(table, min(_MOST_A_THREAD, len(table) // threads + 1)))
     with threadpool_limits(1), ThreadPool(threads) as pool:
-        yield from zip(parts, pool.imap(partial(answer_rows, predictor), parts), strict=True)
+        answers = pool.imap(partial(answer_rows, predictor, held=held), parts)
+        yield from zip(parts, answers, strict=True)
 
 
 def file_columns(further_views: Sequence[str]) -> list[str]:
@@ -77,15 +95,23 @@ def file_columns(further_views: Sequence[str]) -> list[str]:
 
 
 def _crops(
-    predictor: Predictor, files: Sequence[Any], places: list[Position | None]
+    predictor: Predictor,
+    files: Sequence[Any],
+    places: list[Position | None],
+    held: Mapping[str, Frame],
 ) -> list[Crop | UserError]:
-    frame, *others = (read_frame(path, page).frame for path, page in batched(files, 2))
+    frame, *others = (
+        held[path] if path in held else read_frame(path, page).frame
+        for path, page in batched(files, 2)
+    )
     further = dict(zip(predictor.record.preprocessing.further_views, others, strict=True))
     return predictor.crops(frame, places, further)
 
 
-def answer_rows(predictor: Predictor, rows: pd.DataFrame) -> Answers:
-    """A row that cannot be read gets an `error` and no label."""
+def answer_rows(
+    predictor: Predictor, rows: pd.DataFrame, held: Mapping[str, Frame] = {}
+) -> Answers:
+    """A row that cannot be read gets an `error` and no label. `held` stands in for files."""
     further = predictor.record.preprocessing.further_views
     columns = file_columns(further)
     read_ahead(path for column in columns[::2] for path in rows[column].tolist())
@@ -94,7 +120,7 @@ def answer_rows(predictor: Predictor, rows: pd.DataFrame) -> Answers:
     for files, numbers in rows.groupby(columns).indices.items():
         if usable := [number for number in numbers if not str(crops[number])]:
             try:
-                found = _crops(predictor, files, [places[number] for number in usable])
+                found = _crops(predictor, files, [places[number] for number in usable], held)
             except UserError as error:
                 found = [error.detached()] * len(usable)
             for number, crop in zip(usable, found, strict=True):

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.preprocessing import MAIN_VIEW, Preprocessing
 from defectfarm.errors import StorageError, UserError
 from defectfarm.registry.review import EVIDENCE, Review
 from defectfarm.workspace.records import Record
@@ -39,6 +39,11 @@ class ModelCard(Record):
     """The class that stands for every label not among `classes`, such as `defective`."""
     false_alarm_rate: float | None = None
     """The most good images that an anomaly detector flags, with 90% confidence."""
+
+    @property
+    def views(self) -> list[str]:
+        """The images that it needs of each defect."""
+        return [MAIN_VIEW, *self.preprocessing.further_views]
 
     def class_of(self, label: str) -> str:
         return label if label in self.classes else self.catch_all or label
@@ -174,6 +179,7 @@ class Bundle:
     def describe(self) -> dict[str, Any]:
         record = self.record
         extra = {
+            "views": record.views,
             "summary": record.review.sentence(record.calibrated),
             "versions": self.stored_versions(record.name),
         }

@@ -9,7 +9,7 @@ from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.lineage import overlapping
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import scores
-from defectfarm.evaluation.novelty import statistics
+from defectfarm.evaluation.novelty import descriptors
 from defectfarm.evaluation.verdicts import Baseline
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, ModelCard
 from defectfarm.registry.predictor import FAMILIAR, Prediction, Predictor
@@ -44,6 +44,8 @@ def evaluate(bundle: Bundle, dataset: Dataset, split: str) -> dict[str, Any]:
 def unseen_rows(bundle: Bundle, dataset: Dataset, split: str) -> Rows:
     """The split's labelled rows, less the blocks that the model learnt from."""
     record, rows = bundle.record, dataset.labelled(split)
+    for view in (view for view in record.views if view not in dataset.record.views):
+        raise UserError(f"{record.name} needs the view {view!r}, which {dataset.title} lacks.")
     if not len(rows):
         raise UserError(f"{dataset.title} has no labelled images in a split named {split!r}.")
     if TRAINING_NAMES not in record.checksums:
@@ -64,7 +66,8 @@ def _check_matches_no_training_crop(bundle: Bundle, dataset: Dataset) -> None:
     known = {crop.tobytes() for crop in safetensors.numpy.load(bundle.read(FAMILIAR))["statistics"]}
     pixels = dataset.pixels(record.preprocessing)
     parts = np.array_split(pixels, 1 + len(pixels) // _ROWS_AT_ONCE)
-    if any(crop.tobytes() in known for part in parts for crop in statistics(part)):
+    found = (descriptors(record.preprocessing.by_view(part), None)["statistics"] for part in parts)
+    if any(crop.tobytes() in known for part in found for crop in part):
         raise UserError(
             f"{dataset.title} has images that version {record.version} of {record.name} learnt "
             f"from. To tell which, import its data set again as {record.origin.dataset!r}."
@@ -98,7 +101,7 @@ def check_is_no_worse(
 ) -> None:
     """Both are scored on the candidate's validation images that neither learnt from.
 
-    `guesses` are the candidate's, by row.
+    `predictions` are the candidate's, by row.
     """
 
     def refuse(cause: str) -> RefusedError:
@@ -115,7 +118,8 @@ def check_is_no_worse(
         rows = unseen_rows(current, dataset, "validation")
         theirs = [answer.label for answer in predict_rows(current, dataset, rows)]
     except UserError as error:
-        raise refuse(f"the current version cannot be scored on these images ({error})") from error
+        cause = str(error).removesuffix(".")
+        raise refuse(f"the current version cannot be scored on these images ({cause})") from error
     new = scores_by_name(candidate, dataset, rows, [predictions[row] for row in rows])[_MEASURE]
     old = scores_by_name(current.record, dataset, rows, theirs)[_MEASURE]
     if new < old:

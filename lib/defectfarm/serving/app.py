@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from defectfarm import __version__
-from defectfarm.serving import v1, v2
+from defectfarm.serving import openapi, v1, v2
 from defectfarm.serving.service import Service
 from defectfarm.web.access import check_access
 from defectfarm.web.errors import answer_errors
@@ -34,6 +34,14 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
         app.include_router(protocol.routes(service), dependencies=guarded)
 
     answer_errors(app)
+    document = app.openapi
+
+    def with_the_served_views() -> dict[str, Any]:
+        served = [predictor.record for predictor in list(service.library.current.values())]
+        # Anyone may read the document, so behind a key it does not name the models.
+        return openapi.with_views(document(), served, names_models=not key_digest)
+
+    app.openapi = with_the_served_views  # type: ignore[method-assign]
 
     @app.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:

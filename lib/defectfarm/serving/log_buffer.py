@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from defectfarm.data import images
@@ -18,15 +19,20 @@ class LogBuffer:
         self._log_bytes, self._held_bytes, self._lock = log_bytes, 0, threading.Lock()
         self._rows: defaultdict[str, Answers] = defaultdict(list)
 
-    def add(self, model: BundleRecord, image: bytes | images.Frame, answer: dict[str, Any]) -> None:
+    def add(
+        self, model: BundleRecord, views: Mapping[str, bytes | images.Frame], answer: dict[str, Any]
+    ) -> None:
         if not self._log_bytes:
             return
-        file = image if answer["review"] and answer["label"] is not None else None
-        file = file if file is None or isinstance(file, bytes) else images.encode(file)
-        row = answer | {"time": now(), "version": model.version, "file": file}
+        kept = views if answer["review"] and answer["label"] is not None else {}
+        files = {
+            view: image if isinstance(image, bytes) else images.encode(image)
+            for view, image in kept.items()
+        }
+        row = answer | {"time": now(), "version": model.version, "files": files}
         row |= {"sent_as": answer["image"], "predicted": answer["label"]}
         with self._lock:
-            self._held_bytes += len(file or b"") + _BYTES_A_ROW
+            self._held_bytes += sum(map(len, files.values())) + _BYTES_A_ROW
             if self._held_bytes <= min(_MOST_BYTES, self._log_bytes / 2):
                 self._rows[model.name].append(row)
 

@@ -1,7 +1,12 @@
 """Describes the bodies that the routes read by themselves, so that `/docs` has a form for them."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
+from defectfarm.registry.bundles import BundleRecord
+from defectfarm.serving.service import VIEW_PREFIX
 from defectfarm.serving.settings import MAX_IMAGES
 
 _FILE = {"type": "string", "format": "binary"}
@@ -16,11 +21,19 @@ _POSITION = [
     }
     for name in ("pixel_x", "pixel_y")
 ]
-_FORM = {
+_FILES = {"type": "array", "items": _FILE, "maxItems": MAX_IMAGES}
+_FORM = {"type": "object", "required": ["file"], "properties": {"file": _FILES}}
+_TENSOR = {
     "type": "object",
-    "required": ["file"],
-    "properties": {"file": {"type": "array", "items": _FILE, "maxItems": MAX_IMAGES}},
+    "required": ["name", "shape", "datatype"],
+    "properties": {
+        "name": {"enum": ["image", "position"]},
+        "shape": {"type": "array", "items": {"type": "integer"}},
+        "datatype": {"enum": ["BYTES", "UINT8", "UINT16", "INT32", "INT64", "FP32"]},
+        "data": {"type": "array"},
+    },
 }
+_TENSORS = {"type": "object", "properties": {"inputs": {"type": "array", "items": _TENSOR}}}
 _PREDICTION = {
     "type": "object",
     "required": ["image", "label", "confidence", "review"],
@@ -45,14 +58,38 @@ _REPLY = {
 }
 
 
-def body(content: dict[str, Any]) -> dict[str, Any]:
+def _body(content: dict[str, Any]) -> dict[str, Any]:
     kinds = {kind: {"schema": schema} for kind, schema in content.items()}
     return {"requestBody": {"required": True, "content": kinds}}
 
 
 PINNED: dict[str, Any] = {"parameters": _VERSION}
-PREDICT = body({"multipart/form-data": _FORM, "application/octet-stream": _FILE}) | {
+PREDICT = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE}) | {
     "parameters": _POSITION,
     "responses": {"200": {"content": {"application/json": {"schema": _REPLY}}}},
 }
 PINNED_PREDICT = PREDICT | {"parameters": _VERSION + _POSITION}
+INFER = _body({"application/json": _TENSORS})
+
+
+def with_views(
+    document: dict[str, Any], models: Iterable[BundleRecord], names_models: bool
+) -> dict[str, Any]:
+    """A copy whose requests have a field for each further view that one of the models needs."""
+    users = defaultdict(list)
+    for model in models:
+        for view in model.preprocessing.further_views:
+            users[VIEW_PREFIX + view].append(model.name)
+    fields = {}
+    for field, names in sorted(users.items()):
+        which = ", ".join(sorted(names)) if names_models else "the models that have this view"
+        fields[field] = _FILES | {"description": f"One for each file. Needed by {which}."}
+    document = deepcopy(document)
+    for path, methods in document["paths"].items():
+        kinds = methods.get("post", {}).get("requestBody", {}).get("content")
+        if path.endswith("/predict"):
+            kinds["multipart/form-data"]["schema"]["properties"] |= fields
+        elif path.endswith("/infer"):
+            tensor = kinds["application/json"]["schema"]["properties"]["inputs"]["items"]
+            tensor["properties"]["name"]["enum"] = ["image", *fields, "position"]
+    return document

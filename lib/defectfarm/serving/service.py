@@ -4,15 +4,15 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 from defectfarm.data import images
-from defectfarm.data.preprocessing import Position
+from defectfarm.data.preprocessing import MAIN_VIEW, Position
 from defectfarm.errors import LimitError, UserError
+from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
 from defectfarm.serving.loaded_models import LoadedModels
 from defectfarm.serving.log_buffer import LogBuffer
@@ -25,11 +25,17 @@ _SMALL_PIXELS = 2**18
 _QUICK_SECONDS = 0.02
 
 
+type Content = bytes | images.Frame
+"""An image file, or raw pixels."""
+
+VIEW_PREFIX = "image."
+
+
 @dataclass(frozen=True)
 class Upload:
     name: str
-    content: bytes | images.Frame
-    """An image file, or raw pixels."""
+    views: dict[str, Content]
+    """The defect's own image is first."""
     places: list[Position | None]
     """One for each defect in it."""
 
@@ -37,40 +43,80 @@ class Upload:
 Read = Callable[[], list[Upload]]
 
 
+def further_views(
+    model: ModelCard, sent: Iterable[tuple[str, Content]], count: int
+) -> dict[str, list[Content]]:
+    """`count` images of each view that the model needs, from those `sent` as `image.NAME`.
+
+    Other views are passed over, so that a client keeps working after a rollback.
+    """
+    views: dict[str, list[Content]] = {view: [] for view in model.preprocessing.further_views}
+    for field, content in sent:
+        views.get(field.removeprefix(VIEW_PREFIX).casefold(), []).append(content)
+    for view, contents in views.items():
+        if count and len(contents) != count:
+            raise UserError(
+                f"The model needs the view {view!r} of each image, sent as {VIEW_PREFIX}{view}. "
+                f"The request has {len(contents)} for {count}."
+            )
+    return views
+
+
 def with_places(
-    files: list[tuple[str, bytes | images.Frame]], places: list[Position | None]
+    files: list[tuple[str, Content]],
+    places: list[Position | None],
+    further: Mapping[str, list[Content]] = {},
 ) -> list[Upload]:
     """No place, one for each image, or any number in a single image."""
     check_count(max(len(files), len(places)))
     if not files:
         raise UserError("The request holds no image.")
-    if len(files) == 1 or not places:
-        return [Upload(*file, places or [None]) for file in files]
-    if len(places) != len(files):
+    is_shared = len(files) == 1 or not places
+    if not is_shared and len(places) != len(files):
         raise UserError(f"There are {len(places)} positions for {len(files)} images.")
-    return [Upload(*file, [place]) for file, place in zip(files, places, strict=True)]
+    return [
+        Upload(
+            name,
+            {MAIN_VIEW: content} | {view: listed[number] for view, listed in further.items()},
+            (places or [None]) if is_shared else [places[number]],
+        )
+        for number, (name, content) in enumerate(files)
+    ]
 
 
 def _is_one_small_image(uploads: list[Upload]) -> bool:
     """A small file can hold a large frame."""
     if len(uploads) > 1 or len(uploads[0].places) > 1:
         return False
-    content = uploads[0].content
-    return not isinstance(content, bytes) or images.pixel_count(content) <= _SMALL_PIXELS
+    return sum(map(_pixels_in_file, uploads[0].views.values())) <= _SMALL_PIXELS
+
+
+def _pixels_in_file(content: Content) -> int:
+    """0 for raw pixels, and for a file with no header. Neither takes time to decode."""
+    try:
+        return images.pixel_count(content) if isinstance(content, bytes) else 0
+    except UserError:
+        return 0
 
 
 def _cropped(predictor: Predictor, upload: Upload, room: int) -> tuple[list[Crop | UserError], int]:
     """Also gives the pixels that it cost. A damaged file costs as many as a whole one."""
-    content = upload.content
-    try:
-        frame = images.decode(content, max(room, 0)) if isinstance(content, bytes) else content
-    except UserError as error:
-        pixels = 0
-        if isinstance(content, bytes) and not isinstance(error, LimitError):
-            with suppress(UserError):
-                pixels = images.pixel_count(content)
-        return [error.detached()] * len(upload.places), pixels
-    return predictor.crops(frame, upload.places), frame.shape[0] * frame.shape[1]
+    frames: dict[str, images.Frame] = {}
+    cost = 0
+    for view, content in upload.views.items():
+        try:
+            left = max(room - cost, 0)
+            frame = images.decode(content, left) if isinstance(content, bytes) else content
+            frames[view], cost = frame, cost + frame.shape[0] * frame.shape[1]
+            if frame.shape[:2] != (own := frames[MAIN_VIEW].shape[:2]):
+                if (scaled := own[0] * own[1] * len(upload.places)) > room - cost:
+                    raise LimitError("scaling it for each position would take too many pixels")
+                cost += scaled
+        except UserError as error:
+            cost += 0 if isinstance(error, LimitError) else _pixels_in_file(content)
+            where = "" if view == MAIN_VIEW else f"{VIEW_PREFIX}{view}: "
+            return [type(error)(f"{where}{error}")] * len(upload.places), cost
+    return predictor.crops(frames[MAIN_VIEW], upload.places, frames), cost
 
 
 class Service:
@@ -115,7 +161,7 @@ class Service:
             for (upload, place), answer in zip(asked, predictor.answers(crops), strict=True)
         ]
         for (upload, _), answer in zip(asked, answers, strict=True):
-            self._log.add(predictor.record, upload.content, answer)
+            self._log.add(predictor.record, upload.views, answer)
         return answers
 
     def _do_chores(self) -> None:

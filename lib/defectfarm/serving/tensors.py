@@ -51,7 +51,7 @@ class _Output(BaseModel):
 class Inference(BaseModel):
     id: str | None = None
     parameters: _Parameters = _Parameters()
-    inputs: list[_Input] = Field(max_length=8)
+    inputs: list[_Input] = Field(max_length=32)
     outputs: list[_Output] | None = Field(None, max_length=16)
 
 

@@ -7,12 +7,18 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse
 
-from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
-from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.bundles import Bundle, ModelCard
 from defectfarm.serving import openapi
-from defectfarm.serving.service import Service, Upload, with_places
+from defectfarm.serving.service import (
+    VIEW_PREFIX,
+    Content,
+    Service,
+    Upload,
+    further_views,
+    with_places,
+)
 from defectfarm.serving.settings import check_count
 from defectfarm.web.bodies import read_body, read_form
 
@@ -25,23 +31,28 @@ def routes(service: Service) -> APIRouter:
     @router.get("")
     async def list_models() -> dict[str, Any]:
         """The version of each model that is being served."""
-        loaded = sorted(service.library.current.items())
-        return {"models": [predictor.record.model_dump(mode="json") for _, predictor in loaded]}
+        records = [predictor.record for _, predictor in sorted(service.library.current.items())]
+        return {"models": [one.model_dump(mode="json") | {"views": one.views} for one in records]}
 
     @router.get("/{name}/versions/{version}", openapi_extra=openapi.PINNED)
     @router.get("/{name}")
     async def describe(name: str, request: Request) -> dict[str, Any]:
-        """Its classes, preprocessing, scores, review threshold, origin and versions."""
+        """Its classes, views, preprocessing, scores, review threshold, origin and versions."""
         served = (await service.predictor(name, request.path_params.get("version"))).record
         return await asyncio.to_thread(lambda: Bundle.open(name, served.version).describe())
 
     @router.post("/{name}/versions/{version}/predict", openapi_extra=openapi.PINNED_PREDICT)
     @router.post("/{name}/predict", openapi_extra=openapi.PREDICT)
     async def predict(name: str, request: Request) -> JSONResponse:
-        """One image as the body, or many in a form. A bad one among several fails alone."""
+        """One image as the body, or many in a form. A bad one among several fails alone.
+
+        A form gives further views as `image.NAME`, one for each `file` and in the same order.
+        """
         predictor = await service.predictor(name, request.path_params.get("version"))
         body = await read_body(request)
-        answers = await service.answer(predictor, body, lambda: _uploads(request, body))
+        answers = await service.answer(
+            predictor, body, lambda: _uploads(predictor.record, request, body)
+        )
         return JSONResponse(
             {"model": name, "version": predictor.record.version, "predictions": answers}
         )
@@ -49,14 +60,19 @@ def routes(service: Service) -> APIRouter:
     return router
 
 
-def _uploads(request: Request, body: bytes) -> list[Upload]:
+def _uploads(model: ModelCard, request: Request, body: bytes) -> list[Upload]:
     fields = request.query_params.multi_items()
-    files: list[tuple[str, bytes | images.Frame]] = [("image", body)]
+    files: list[tuple[str, Content]] = [("image", body)]
+    views: list[tuple[str, Content]] = []
     if (kind := request.headers.get("content-type", "")).lower().startswith("multipart/form-data"):
-        parts = read_form(kind, body, lambda count: check_count(count // 3))
-        files = [(part.filename, part.content) for part in parts if part.filename is not None]
-        texts = (part for part in parts if part.filename is None)
-        fields += [(part.name, part.content.decode(errors="replace")) for part in texts]
+        files, parts_a_defect = [], len(model.views) + len(_AXES)
+        for part in read_form(kind, body, lambda count: check_count(count // parts_a_defect)):
+            if part.name.startswith(VIEW_PREFIX):
+                views.append((part.name, part.content))
+            elif part.filename is not None:
+                files.append((part.filename, part.content))
+            else:
+                fields.append((part.name, part.content.decode(errors="replace")))
     # A misspelt position would otherwise be answered from the wrong place.
     for name in {name for name, _ in fields} - set(_AXES):
         raise UserError(f"{name!r} is neither a file, pixel_x nor pixel_y.")
@@ -64,7 +80,8 @@ def _uploads(request: Request, body: bytes) -> list[Upload]:
     if len(xs) != len(ys):
         raise UserError("pixel_x and pixel_y must be given together.")
     places = [*map(_position, xs, ys, strict=True)]
-    return with_places(files, places if any(places) else [])
+    further = further_views(model, views, len(files))
+    return with_places(files, places if any(places) else [], further)
 
 
 def _position(x: str, y: str) -> Position | None:

@@ -10,10 +10,17 @@ from defectfarm import __version__
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
-from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.bundles import Bundle, ModelCard
 from defectfarm.registry.predictor import Answers
 from defectfarm.serving import openapi
-from defectfarm.serving.service import Service, Upload, with_places
+from defectfarm.serving.service import (
+    VIEW_PREFIX,
+    Content,
+    Service,
+    Upload,
+    further_views,
+    with_places,
+)
 from defectfarm.serving.settings import check_count
 from defectfarm.serving.tensors import (
     HEADER_LENGTH,
@@ -24,29 +31,6 @@ from defectfarm.serving.tensors import (
     write_reply,
 )
 from defectfarm.web.bodies import read_body
-
-_INPUTS = [
-    {"name": "image", "datatype": "BYTES", "shape": [-1]},
-    {"name": "position", "datatype": "INT32", "shape": [-1, 2]},
-]
-_TENSOR = {
-    "type": "object",
-    "required": ["name", "shape", "datatype"],
-    "properties": {
-        "name": {"enum": ["image", "position"]},
-        "shape": {"type": "array", "items": {"type": "integer"}},
-        "datatype": {"enum": ["BYTES", "UINT8", "UINT16", "INT32", "INT64", "FP32"]},
-        "data": {"type": "array"},
-    },
-}
-_INFER = openapi.body(
-    {
-        "application/json": {
-            "type": "object",
-            "properties": {"inputs": {"type": "array", "items": _TENSOR}},
-        }
-    }
-)
 
 
 def routes(service: Service) -> APIRouter:
@@ -68,9 +52,10 @@ def routes(service: Service) -> APIRouter:
             "name": name,
             "versions": await asyncio.to_thread(Bundle.stored_versions, name),
             "platform": "onnxruntime_onnx",
-            "inputs": _INPUTS,
+            "inputs": _inputs(record),
             "outputs": outputs,
             "classes": record.classes,
+            "views": record.views,
         }
 
     @router.get("/models/{name}/versions/{version}/ready", openapi_extra=openapi.PINNED)
@@ -79,8 +64,10 @@ def routes(service: Service) -> APIRouter:
         await service.predictor(name, request.path_params.get("version"))
         return {"name": name, "ready": True}
 
-    @router.post("/models/{name}/versions/{version}/infer", openapi_extra=_INFER | openapi.PINNED)
-    @router.post("/models/{name}/infer", openapi_extra=_INFER)
+    @router.post(
+        "/models/{name}/versions/{version}/infer", openapi_extra=openapi.INFER | openapi.PINNED
+    )
+    @router.post("/models/{name}/infer", openapi_extra=openapi.INFER)
     async def infer(name: str, request: Request) -> Response:
         predictor = await service.predictor(name, request.path_params.get("version"))
         body = await read_body(request)
@@ -89,7 +76,7 @@ def routes(service: Service) -> APIRouter:
         def read() -> list[Upload]:
             inference, inputs = read_request(body, request.headers.get(HEADER_LENGTH))
             parsed.append(inference)
-            return _uploads(inputs)
+            return _uploads(predictor.record, inputs)
 
         outputs = _outputs(await service.answer(predictor, body, read), predictor.record.classes)
         header = {
@@ -103,19 +90,34 @@ def routes(service: Service) -> APIRouter:
     return router
 
 
-def _uploads(inputs: dict[str, Tensor]) -> list[Upload]:
-    if "image" not in inputs or inputs.keys() - {"image", "position"}:
-        raise UserError("The inputs are `image` and, if needed, `position`.")
-    given, places = inputs["image"], inputs.get("position", np.empty((0, 2), int))
+def _inputs(model: ModelCard) -> list[dict[str, Any]]:
+    names = ["image", *(VIEW_PREFIX + view for view in model.preprocessing.further_views)]
+    return [
+        *({"name": name, "datatype": "BYTES", "shape": [-1]} for name in names),
+        {"name": "position", "datatype": "INT32", "shape": [-1, 2]},
+    ]
+
+
+def _uploads(model: ModelCard, inputs: dict[str, Tensor]) -> list[Upload]:
+    views = [name for name in inputs if name.startswith(VIEW_PREFIX)]
+    if "image" not in inputs or inputs.keys() - {"image", "position", *views}:
+        raise UserError("The inputs are `image` and, if needed, `position` and `image.NAME`.")
+    places = inputs.get("position", np.empty((0, 2), int))
     if places.dtype.kind not in "iu" or places.shape[1:] != (2,):
         raise UserError("`position` holds whole numbers, as images × 2: pixel_x, then pixel_y.")
+    check_count(len(places))
+    files = [(str(number), item) for number, item in enumerate(_contents(inputs["image"]))]
+    sent = ((name, item) for name in views for item in _contents(inputs[name]))
+    positions: list[Position | None] = [(x, y) for x, y in places.tolist()]
+    return with_places(files, positions, further_views(model, sent, len(files)))
+
+
+def _contents(given: Tensor) -> list[Content]:
     if given.dtype != object and (given.ndim < 3 or given.dtype == np.int64):
         raise UserError("Raw pixels are images × height × width, with or without × channels.")
     given = given.ravel() if given.dtype == object else given
-    check_count(max(len(given), len(places)))
-    contents = [item if isinstance(item, bytes) else images.from_array(item) for item in given]
-    positions: list[Position | None] = [(x, y) for x, y in places.tolist()]
-    return with_places([(str(number), item) for number, item in enumerate(contents)], positions)
+    check_count(len(given))
+    return [item if isinstance(item, bytes) else images.from_array(item) for item in given]
 
 
 def _outputs(answers: Answers, classes: list[str]) -> dict[str, Tensor]:

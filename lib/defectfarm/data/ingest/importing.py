@@ -122,10 +122,8 @@ def _settled(source: Source, options: ImportOptions, onto: Dataset | None) -> di
     if before and unit != before.unit:
         raise UserError(f"The positions of {before.name} are in {before.unit}, not in {unit}.")
     image = source.klarf_views.get(MAIN_VIEW)
-    if before and before.klarf_image and image not in (None, before.klarf_image):
-        raise UserError(
-            f"{before.name} holds each defect's image {before.klarf_image!r}, not {image!r}."
-        )
+    if before:
+        _check_same_images(source, before)
     return {
         "unit": unit or "dies",
         "split_by_lot": options.split_by_lot or bool(before and before.split_by_lot),
@@ -139,6 +137,15 @@ def _settled(source: Source, options: ImportOptions, onto: Dataset | None) -> di
         },
         "class_codes": (before.class_codes if before else {}) | source.class_codes,
     } | (before.model_dump(include={"lineage", "labelled_until"}) if before else {})
+
+
+def _check_same_images(source: Source, before: DatasetRecord) -> None:
+    for view, stored in {MAIN_VIEW: before.klarf_image, **before.klarf_views}.items():
+        if stored and (chosen := source.klarf_views.get(view, stored)) != stored:
+            raise UserError(
+                f"{before.name} holds each defect's image {stored!r}, not {chosen!r}, as the view "
+                f"{view!r}."
+            )
 
 
 def _describe(

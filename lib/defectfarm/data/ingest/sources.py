@@ -1,4 +1,4 @@
-"""A source is a manifest, a DataFrame, a KLARF file, a folder or an image. All read as one table."""
+"""Reads manifests, DataFrames, KLARF files, folders and images as one table of defects."""
 
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -19,11 +19,11 @@ from defectfarm.data.ingest.manifests import (
     read_data_frame,
     read_manifest,
 )
+from defectfarm.data.ingest.memory import Given, InMemory, NamedRows, files_and_rows
 from defectfarm.data.ingest.views import ImageChoice, klarf_choices, view_columns
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import UserError
 
-_DATA_FRAME = "the DataFrame"
 _ROWS_NAMED_ONE_BY_ONE = 20
 
 
@@ -46,6 +46,8 @@ class Source:
     wafers: list[str] = field(default_factory=list)
     """Those of KLARF files, with or without defects."""
     class_codes: dict[str, int] = field(default_factory=dict)
+    held: dict[str, InMemory] = field(default_factory=dict)
+    """The images that were given in memory, by their names in the table."""
 
     def refuse(self, rows: pd.Series, cause: str | pd.Series) -> None:
         """Marks the rows that the mask picks. Each keeps its first problem."""
@@ -63,6 +65,14 @@ class Source:
         read = one_row_a_view(self.table, self.views, ["path"]).path.unique()
         return [*self.named, *self.klarfs, *read]
 
+    def in_memory(self) -> dict[str, tuple[str, InMemory]]:
+        """By path, each image of a view that has no file, with its origin."""
+        if not self.held:
+            return {}
+        listed = one_row_a_view(self.table, self.views, ["image", "path"]).join(self.table.origin)
+        cells = listed[listed.image.isin(self.held)].itertuples(index=False)
+        return {path: (origin, self.held[name]) for name, path, origin in cells}
+
     def problems(self) -> list[str]:
         """One for each bad row, but only one for a stack or frame that many rows lack."""
         bad = self.table[self.table.problem != ""]
@@ -74,7 +84,7 @@ class Source:
 
 
 def read_sources(
-    sources: Sequence[Path | str | pd.DataFrame],
+    sources: Sequence[Given],
     columns: Mapping[str, str] | None = None,
     image: ImageChoice = None,
     views: Sequence[str] | None = None,
@@ -83,13 +93,19 @@ def read_sources(
     defect's images, by their places in the list, from 1, or by their labels. `views` are those
     that a model or a data set needs; unset, all that the sources have are read.
     """
-    given = [s if isinstance(s, pd.DataFrame) else Path(s).expanduser() for s in sources]
-    source = Source([s for s in given if isinstance(s, Path)], columns or {}, klarf_choices(image))
+    source = Source([], columns or {}, klarf_choices(image))
+    given = files_and_rows(sources, source.columns, source.held)
+    source.named = [one for one in given if isinstance(one, Path)]
     if not given:
         raise UserError("Name a manifest, a KLARF file, a folder or an image.")
     if views is not None:  # a view that was never chosen is looked for by its label
         own = {MAIN_VIEW: FIRST} | {view: view for view in views if view != MAIN_VIEW}
-        source.klarf_choices = {view: source.klarf_choices.get(view, own[view]) for view in own}
+        for view in source.klarf_choices.keys() - own.keys():
+            raise UserError(
+                f"--image names the view {view!r}, and the views are {', '.join(own)}. "
+                "Say which of them an image is as --image NAME=CHOICE."
+            )
+        source.klarf_choices = own | source.klarf_choices
     try:
         tables = [_read(one, source) for one in given]
     except OSError as error:
@@ -133,9 +149,10 @@ def _settle_views(source: Source, needed: Sequence[str] | None) -> None:
         rows = table[table.image != ""]
         needed = [v for v in found if v not in optional or (rows[f"image.{v}"] != "").all()]
     for view in (view for view in needed if view not in (MAIN_VIEW, *found)):
+        in_python = f", or each defect as {{{MAIN_VIEW!r}: image, {view!r}: image}}"
         raise UserError(
             f"The view {view!r} is needed, and the source lacks it. Give its files in a "
-            f"manifest's column image.{view}."
+            f"manifest's column image.{view}{in_python if source.held else ''}."
         )
     source.views = [MAIN_VIEW, *sorted(set(needed) & set(found))]
     source.notes += [f"the view {view!r} is not used" for view in found if view not in needed]
@@ -159,10 +176,10 @@ def _check_view(source: Source, view: str) -> None:
     table[page] = pages.where(is_page, 0).astype(int)
 
 
-def _read(path: Path | pd.DataFrame, source: Source) -> pd.DataFrame:
-    if isinstance(path, pd.DataFrame):
-        rows = read_data_frame(path, _DATA_FRAME, source.columns)
-        return _located(_of_manifest(rows, _DATA_FRAME), _DATA_FRAME, Path())
+def _read(path: Path | NamedRows, source: Source) -> pd.DataFrame:
+    if isinstance(path, NamedRows):
+        rows = read_data_frame(path.rows, path.name, path.columns)
+        return _located(_of_manifest(rows, path.name), path.name, Path())
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     if path.is_dir():
@@ -212,7 +229,7 @@ def _read_klarf(path: Path, source: Source) -> pd.DataFrame:
     if any(path.samefile(other) for other in source.klarfs):
         return pd.DataFrame()
     klarf = read_klarf(path)
-    choices = source.klarf_choices or {MAIN_VIEW: FIRST} | shared_views(klarf)
+    choices = {MAIN_VIEW: FIRST} | (source.klarf_choices or shared_views(klarf))
     table = list_defects(klarf, path, choices)
     source.klarf_views |= choices
     source.klarfs.append(path)

@@ -15,6 +15,7 @@ from defectfarm.data.ingest.sources import Source
 from defectfarm.data.preprocessing import MAIN_VIEW, why_outside
 from defectfarm.data.store import splits
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.errors import UserError
 from defectfarm.workspace.storage import Location
 
 
@@ -53,6 +54,8 @@ def survey(
 
     `unstored` has the labels that its campaign has given since, by id.
     """
+    if source.in_memory():
+        raise UserError("Only `predict` takes images in memory. Save them, and give their paths.")
     _measure_frames(source, shards)
     _identify(source)
     audit.refuse_second_labels(source)

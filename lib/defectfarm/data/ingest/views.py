@@ -7,6 +7,7 @@ import pandas as pd
 
 from defectfarm.data.defects import METADATA
 from defectfarm.data.ingest.folders import is_image
+from defectfarm.data.ingest.memory import is_held
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import UserError
 
@@ -21,7 +22,9 @@ def view_columns(table: pd.DataFrame, where: str) -> dict[str, str]:
     names: dict[str, str] = {}
     spellings = {name.casefold(): name for name in table}
     for column in table:
-        if (found := _COLUMN.fullmatch(column)) and any(map(is_image, table[column].unique())):
+        if (found := _COLUMN.fullmatch(column)) and any(
+            map(_names_an_image, table[column].unique())
+        ):
             view = _checked_name(found[1] or found[2])
             if f"image.{view}" in names.values():
                 raise UserError(f"{where} has two columns for the view {view!r}.")
@@ -31,15 +34,18 @@ def view_columns(table: pd.DataFrame, where: str) -> dict[str, str]:
     return names
 
 
+def _names_an_image(name: str) -> bool:
+    return is_image(name) or is_held(name)
+
+
 def klarf_choices(image: ImageChoice) -> dict[str, str]:
-    """By view name. It is empty if the user has not chosen."""
-    if image is None or not (given := [image] if isinstance(image, str | int) else image):
-        return {}
-    first, *others = map(str, given)
-    choices = {MAIN_VIEW: first.removeprefix(f"{MAIN_VIEW}=")}
-    for text in others:
+    """By view name. It has only what the user has chosen."""
+    given = [image] if isinstance(image, str | int) else image or []
+    choices: dict[str, str] = {}
+    for place, text in enumerate(map(str, given)):
         name, _, choice = text.rpartition("=")
-        if (view := _checked_name(name or choice)) in choices:
+        is_own = name == MAIN_VIEW or not (name or place)
+        if (view := MAIN_VIEW if is_own else _checked_name(name or choice)) in choices:
             raise UserError(f"--image names the view {view!r} twice.")
         choices[view] = choice
     return choices

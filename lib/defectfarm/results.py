@@ -1,0 +1,186 @@
+"""What the functions of `defectfarm.api` return: dicts whose keys are also typed attributes."""
+
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+
+class Fields(dict[str, Any]):
+    """`result.run` is `result["run"]`. An attribute that may be None has no key when it is."""
+
+    if not TYPE_CHECKING:  # so that a type checker still finds a misspelt name
+
+        def __getattr__(self, name: str) -> Any:
+            if name in self or name in get_type_hints(type(self)):
+                return self.get(name)
+            raise AttributeError(f"{type(self).__name__} has no {name!r}", name=name, obj=self)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+
+class SourceSummary(Fields):
+    rows: int
+    classes: dict[str, int]
+    unlabelled: int
+    wafers: dict[str, int]
+    splits: dict[str, int]
+    views: list[str]
+    problems: list[str]
+    notes: list[str]
+
+
+class Inspection(SourceSummary):
+    usable: int
+    maps: str | None
+
+
+class ImportResult(SourceSummary):
+    dataset: str
+    version: str
+    added: int
+    relabelled: int
+
+
+class SentBatch(Fields):
+    batch: str
+    images: int
+    classes: list[str]
+
+
+class TakenBatch(Fields):
+    labelled: int
+    blank: int
+    new_classes: list[str]
+
+
+class Generated(Fields):
+    manifest: str
+    synthetic: bool
+
+
+class RunResult(Fields):
+    run: str
+    path: str
+    report: str
+    verdict: list[str]
+    metrics: dict[str, Any]
+    notes: list[str]
+    model: dict[str, str] | None
+    """The name and version that `promote_as` gave."""
+    review: str | None
+    not_promoted: str | None
+
+
+class FinishedLabelling(RunResult):
+    version: str
+    """Of the data set."""
+
+
+class DryRun(Fields):
+    dataset: str
+    units: int | None
+    trials: int | None
+    workers: str
+    waits_for_autoscaler: bool
+    estimated_seconds: int
+    estimate: str
+
+
+class Report(Fields):
+    report: str
+    status: str
+    html: str
+
+
+class ModelVersion(Fields):
+    name: str
+    version: str
+    versions: list[str]
+    model: str
+    classes: list[str]
+    known_classes: list[str]
+    views: list[str]
+    preprocessing: dict[str, Any]
+    scores: dict[str, dict[str, float]]
+    review: dict[str, Any]
+    origin: dict[str, Any]
+    summary: str
+
+
+class LogExport(Fields):
+    predictions: int
+    images: int
+    manifest: str
+    other_manifests: list[str] | None
+    """For images that were answered by versions with other views."""
+
+
+class Answer(Fields):
+    """One defect's prediction. With an `error`, it has no label."""
+
+    image: str
+    page: int | None
+    pixel_x: int | None
+    pixel_y: int | None
+    label: str | None
+    confidence: float | None
+    review: bool
+    unfamiliar: bool | None
+    probabilities: dict[str, float] | None
+    defect_x: int | None
+    defect_y: int | None
+    heatmap: list[list[float]] | None
+    error: str | None
+
+
+class Predictions(Fields):
+    model: str
+    version: str
+    rows: int
+    classes: dict[str, int]
+    review: int
+    problems: list[str]
+    notes: list[str]
+    predictions: list[Answer]
+    """Left out with `listed=False`."""
+    out: str | None
+
+
+class Evaluation(Fields):
+    model: str
+    version: str
+    dataset: str
+    split: str
+    images: int
+    left_out: int
+    metrics: dict[str, float]
+    review_share: float
+    baseline: dict[str, Any]
+    verdict: list[str]
+
+
+class Deployed(Fields):
+    address: str
+
+
+class Stopped(Fields):
+    stopped: bool
+
+
+class Deleted(Fields):
+    deleted: str
+
+
+class Jobs(Fields):
+    jobs: list[dict[str, str]]
+
+
+class Datasets(Fields):
+    datasets: list[dict[str, Any]]
+
+
+class Runs(Fields):
+    runs: list[dict[str, Any]]
+
+
+class Models(Fields):
+    models: list[ModelVersion]
