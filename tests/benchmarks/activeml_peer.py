@@ -19,6 +19,7 @@ from defectfarm import api
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.models.backbones import DinoV2
 from defectfarm.training.devices import mixed_precision
+from defectfarm.training.inputs import Shape
 from defectfarm.training.tensors import as_images, resized
 from tests.benchmarks.harness import cold_workspace, show
 
@@ -32,7 +33,7 @@ STRATEGIES = {
 
 @torch.no_grad()
 def embed(pixels):
-    (backbone := DinoV2()).load_pretrained()
+    (backbone := DinoV2(Shape(pixels.shape[-1], pixels.shape[1], 2))).load_pretrained()
     with mixed_precision(torch.device("cpu")):
         batches = (resized(as_images(part), 224) for part in torch.from_numpy(pixels).split(8))
         found = [backbone.network((part - backbone.mean) / backbone.deviation) for part in batches]

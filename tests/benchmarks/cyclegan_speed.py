@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from defectfarm.synthesis import training
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.config import CycleGanConfig, StepConfig
 from defectfarm.synthesis.cyclegan import CycleGan
 from defectfarm.synthesis.region import Region
 from defectfarm.training.context import TrainContext
-from defectfarm.training.inputs import Style
+from defectfarm.training.inputs import Shape
 from tests.benchmarks.harness import show, yardstick
 from tests.benchmarks.yardsticks import plain_cyclegan
 
@@ -22,11 +22,9 @@ from tests.benchmarks.yardsticks import plain_cyclegan
 def train(settings, device, precision, on_step=lambda: None, graphs=False):
     shape = (2, 2, settings.size, settings.size, 3)
     noise = torch.from_numpy(np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8))
-    region, style = (
-        Region.of(settings, centred=False),
-        Style(precision=precision, cuda_graphs=graphs),
-    )
-    gan = CycleGan(settings, region, 3, 0, TrainContext(device), style)
+    region = Region.of(settings, centred=False)
+    step = StepConfig(precision=precision, cuda_graphs=graphs)
+    gan = CycleGan(settings, region, Shape(3, settings.size, 2), 0, TrainContext(device), step)
     draw = gan.draw
     gan.draw = lambda *arguments: on_step() or draw(*arguments)
     return training.train(gan, *noise.to(device), seed=0)

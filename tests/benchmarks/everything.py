@@ -43,7 +43,7 @@ BRIEF = ["model=compact", "size=32", "epochs=2", "seeds=2"]
 RARE = ["good=class 0", "size=32", "seeds=2"]
 JOBS = {
     "train": BRIEF,
-    "distil": [*BRIEF, "pupil_steps=200"],
+    "distil": [*BRIEF, "student_steps=200"],
     "simulate": [*BRIEF, "budget=80"],
     "sweep-crop": ["size=32", "epochs=1", "folds=2", "trials=2", "refit=false"],
     "synthesize": [

@@ -20,11 +20,11 @@ from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.loading import load_job
-from defectfarm.training.inputs import Shape
 from defectfarm.models.registry import DETECTOR_PREFIX, DETECTORS, MODELS, build
 from defectfarm.synthesis.config import CycleGanConfig
 from defectfarm.training.context import TrainContext
-from defectfarm.training.inputs import FitInputs, Training
+from defectfarm.training.crops import ArrayCrops
+from defectfarm.training.inputs import FitInputs, Shape
 from tests.benchmarks import cyclegan_speed
 from tests.benchmarks.harness import ROOT, cold_workspace, show, timed, yardstick
 from tests.benchmarks.yardsticks import plain_active_learning
@@ -35,14 +35,15 @@ CPU = torch.device("cpu")
 TOLERANCE = 0.02
 
 
-def probabilities(name, dataset, device, precision):
+def probabilities(name, dataset, device, precision, streams=False):
     preprocessing = dataset.preprocessing("auto", 32)
-    pixels = torch.from_numpy(dataset.pixels(preprocessing)).to(device)
+    crops = ArrayCrops.of(dataset, preprocessing, device)
+    crops.streams = streams
     rows = dataset.labelled("train")[:128]
-    model = build(name, Shape.of(preprocessing, dataset.record.classes), device=device)
-    training = Training(epochs=2, precision=precision)
-    model.fit(FitInputs(pixels, rows, dataset.labels[rows], training), TrainContext(device))
-    return softmax(model.predict(pixels, dataset.labelled("validation")))
+    shape = Shape.of(preprocessing, dataset.record.classes)
+    model = build(name, shape, {"epochs": 2, "precision": precision}, device=device)
+    model.fit(FitInputs(crops, rows, dataset.labels[rows]), TrainContext(device))
+    return softmax(model.predict(crops, dataset.labelled("validation")))
 
 
 def classifier_gaps(dataset, device, names):
@@ -51,6 +52,8 @@ def classifier_gaps(dataset, device, names):
         for precision, allowed in (("float32", TOLERANCE), ("auto", 3 * TOLERANCE)):
             gap = np.abs(probabilities(name, dataset, device, precision) - expected).mean()
             yield f"{name} in {precision}", float(gap), allowed
+        gap = np.abs(probabilities(name, dataset, device, "float32", True) - expected).mean()
+        yield f"{name} on streamed crops", float(gap), TOLERANCE
 
 
 def cyclegan_gaps(device):
@@ -67,27 +70,22 @@ def cyclegan_gaps(device):
         yield f"cyclegan in {precision}, cuda_graphs={graphs}", float(gap), 3 * TOLERANCE
 
 
-def recogniser_gaps(dataset, device):
+def detector_gaps(dataset, device):
     """Of the margins, as a share of their spread."""
     preprocessing = dataset.preprocessing("auto", 32)
-    pixels, rows = torch.from_numpy(dataset.pixels(preprocessing)), np.arange(24)
+    rows, settings = np.arange(24), {"epochs": 1, "precision": "float32"}
 
     def margins(name, device):
-        model, worker = (
-            build(DETECTOR_PREFIX + name, Shape(1, 32, 2), device=device),
-            TrainContext(device),
-        )
+        crops, context = ArrayCrops.of(dataset, preprocessing, device), TrainContext(device)
+        model = build(DETECTOR_PREFIX + name, Shape(1, 32, 2), settings, device=device)
         model.load_pretrained()
-        described = model.describe(pixels[:24], rows, "float32", worker)
-        model.fit(
-            FitInputs(described, rows, rows % 2, Training(epochs=1, precision="float32")), worker
-        )
-        return model.margins(described)
+        model.fit(FitInputs(crops, rows, rows % 2), context)
+        return model.margins(crops, rows, context)
 
     for name in DETECTORS:
         expected = margins(name, CPU)
         gap = np.abs(margins(name, device) - expected).mean() / expected.std()
-        yield f"the recogniser {name}", float(gap), 3 * TOLERANCE
+        yield f"the detector {name}", float(gap), 3 * TOLERANCE
 
 
 def time_active_learning(manifest, dataset, device, rounds, size):
@@ -165,7 +163,7 @@ def main(device: str = "cuda", quick: bool = False):
             classifier_gaps(dataset, device, ["compact", "svm"] if quick else MODELS),
             stack_gap(dataset, device),
             cyclegan_gaps(device),
-            recogniser_gaps(dataset, device),
+            detector_gaps(dataset, device),
         ):
             show(check=check, gap_to_cpu=gap, allowed=allowed, passed=gap <= allowed)
             passed &= gap <= allowed

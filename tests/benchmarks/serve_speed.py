@@ -23,6 +23,7 @@ from defectfarm.evaluation.calibration import softmax
 from defectfarm.farm.startup import private_ray
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
+from defectfarm.training.crops import ArrayCrops
 from tests.benchmarks.bare import Bare
 from tests.benchmarks.harness import ROOT, cold_workspace, show, timed
 from tests.benchmarks.load import NOISE, form, load, promote_the_papers_network, rate, server
@@ -48,8 +49,8 @@ def agreement(address, data):
     bundle, dataset = Bundle.open("paper"), Dataset.open("optical")
     rows, manifest = dataset.labelled("test"), data / "wafer-optical/manifest.csv"
     model = TrainedModel.load(bundle.folder, bundle.record).classifier
-    pixels = torch.from_numpy(dataset.pixels(bundle.record.preprocessing))
-    expected = softmax(model.predict(pixels, rows), bundle.record.temperature)
+    crops = ArrayCrops.of(dataset, bundle.record.preprocessing, torch.device("cpu"))
+    expected = softmax(model.predict(crops, rows), bundle.record.temperature)
 
     def probabilities(answers):
         return [list(answer["probabilities"].values()) for answer in answers]

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ray.train import UserCallback
-from torch.distributed import DistError  # type: ignore[attr-defined]
+from torch.distributed import DistError
 
 
 class UnitError(Exception):

@@ -47,7 +47,7 @@ def _fit(work: JobRun, allocation: Allocation, scratch: str, units: list[Unit]) 
             name=f"{work.run.id}-{units[0].name}",
             storage_path=scratch,
             failure_config=ray.train.FailureConfig(max_failures=RETRIES),
-            callbacks=[StopOnOwnError()],
+            callbacks=[StopOnOwnError()],  # type: ignore[list-item]
         ),
     )
     try:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from defectfarm.data.store.datasets import Rows
 from defectfarm.errors import UserError
+from defectfarm.models.changes import change_weights, difference
 from defectfarm.models.pretrained import DINOV2, RESNET18, VGG16, load_weights, weights_file
 from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import Crops
@@ -51,10 +52,13 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         views = images.split(self._crop_shape.view_channels, 1)
-        features = [self.encode(self._input(view)) for view in views]
+        features = self._encode_views([self._input(view) for view in views], images)
         if (reference := self._crop_shape.reference) is not None:
             features[reference] = features[0] - features[reference]
         return torch.cat(features, -1)
+
+    def _encode_views(self, views: list[Tensor], images: Tensor) -> list[Tensor]:
+        return [self.encode(view) for view in views]
 
     def load_pretrained(self) -> None:
         self.network.load_state_dict(self._pretrained_state())
@@ -73,7 +77,7 @@ class Backbone(nn.Module):
     ) -> Tensor:
         """In float16. Each crop's are cached by its name, so any job on the node reuses them."""
         file, device = weights_file(self.weights).resolve(), context.device
-        layout = f"{crops.crop_shape} {self._crop_shape.views}"
+        layout = f"{crops.crop_shape} {self._crop_shape.views} {self.output_shape}"
         kind = f"{type(self).__name__} {self.side} {precision} {device.type} {layout}"
         batch = 64 if device.type == "cuda" else 4
 
@@ -144,18 +148,38 @@ class DinoV2(_Dino):
 
 
 class Pooled(Backbone):
-    """A vector for each crop: of several layers, the whole, the centre and the strongest place."""
+    """A vector for each crop: of several layers, the whole, the centre and the strongest place.
+
+    With a reference, it has the centre and the places that differ from the reference instead.
+    """
+
+    width: int
+    """The channels of those layers together."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.side = min(max(round(shape.size / _PATCH) * _PATCH, _SMALLEST_SIDE), SIZE)
 
-    def encode(self, images: Tensor) -> Tensor:
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        pools = 3 if self._crop_shape.reference is None else 2
+        return (pools * self.width * len(self._crop_shape.views),)
+
+    def _encode_views(self, views: list[Tensor], images: Tensor) -> list[Tensor]:
+        has_reference = self._crop_shape.reference is not None
+        differences = difference(images, self._crop_shape) if has_reference else None
+        return [self.encode(view, differences) for view in views]
+
+    def encode(self, images: Tensor, differences: Tensor | None = None) -> Tensor:
         parts = []
         for maps, whole in self.layers(images):
-            side = maps.shape[-1]
-            centre = slice(max(side // 2 - 1, 0), side // 2 + 1 + side % 2)
-            parts += [whole, maps[..., centre, centre].float().mean((2, 3)), maps.amax((2, 3))]
+            side = int(maps.shape[-1])
+            middle = slice(max(side // 2 - 1, 0), side // 2 + 1 + side % 2)
+            centre = maps[..., middle, middle].float().mean((2, 3))
+            if differences is None:
+                parts += [whole, centre, maps.amax((2, 3))]
+            else:
+                parts += [centre, (maps * change_weights(differences, side)).sum((2, 3))]
         return torch.cat([part.float() for part in parts], 1)
 
     def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
@@ -165,7 +189,7 @@ class Pooled(Backbone):
 
 
 class PooledDinoV2(Pooled, _Dino):
-    view_shape = (3 * 3 * 384,)
+    width = 3 * 384
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -180,7 +204,7 @@ class PooledDinoV2(Pooled, _Dino):
 
 class PooledResNet18(Pooled):
     weights = RESNET18
-    view_shape = (3 * (128 + 256 + 512),)
+    width = 128 + 256 + 512
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
@@ -199,7 +223,8 @@ class PooledTimm(Pooled):
         self.mean.copy_(torch.tensor(facts["mean"]).view(-1, 1, 1))
         self.deviation.copy_(torch.tensor(facts["std"]).view(-1, 1, 1))
         with torch.no_grad():
-            self.view_shape = tuple(self.encode(torch.zeros(1, 3, self.side, self.side)).shape[1:])
+            layers = self.layers(torch.zeros(1, 3, self.side, self.side))
+        self.width = sum(maps.shape[1] for maps, _ in layers)
 
     def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         if hasattr(self.network, "forward_intermediates"):

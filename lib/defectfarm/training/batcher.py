@@ -19,7 +19,7 @@ class ModelBatcher:
         self._work: Callable[[list[Any]], None] = lambda items: None
         self._failure: BaseException | None = None
 
-    def run(self, members: Sequence[Callable[[], None]]) -> None:
+    def run(self, members: Sequence[Callable[[], object]]) -> None:
         """Until all have ended. The first failure ends them all."""
         self._busy = len(members)
         threads = [
@@ -41,7 +41,7 @@ class ModelBatcher:
         if self._failure:
             raise self._failure
 
-    def _take_part(self, member: Callable[[], None]) -> None:
+    def _take_part(self, member: Callable[[], object]) -> None:
         with self._turn:
             try:
                 member()

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
+from defectfarm.models.changes import difference
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.network import Network
 from defectfarm.settings import INLINE
@@ -77,9 +78,7 @@ class Compact(Network):
     def _embed(self, images: Tensor) -> Tensor:
         planes = (images - self.mean) / self.deviation
         if self.shape.reference is not None:
-            views = images.split(self.shape.view_channels, 1)
-            difference = (views[0] - views[self.shape.reference]) / self.deviation
-            planes = torch.cat([planes, difference], 1)
+            planes = torch.cat([planes, difference(images, self.shape) / self.deviation], 1)
         features = self.body(planes)
         with torch.autocast(images.device.type, enabled=False):
             # Pooling as a product keeps the gradient's channels last.
