@@ -51,7 +51,8 @@ def test_a_run_without_a_heartbeat_is_interrupted(workspace):
 
 def test_the_cache_fills_once_and_cannot_be_written_through():
     first = cached_array("once", (3,), np.uint8, lambda array: array.fill(7))
-    first[0] = 1
+    with pytest.raises(ValueError, match="read-only"):
+        first[0] = 1
     second = cached_array("once", (3,), np.uint8, lambda array: pytest.fail("filled again"))
     assert second.tolist() == [7, 7, 7]
 

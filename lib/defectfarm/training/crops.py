@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -85,7 +86,10 @@ class ArrayCrops(Crops):
 
     @classmethod
     def of(cls, dataset: Dataset, preprocessing: Preprocessing, device: torch.device) -> Crops:
-        pixels = torch.from_numpy(dataset.pixels(preprocessing))
+        mapped = dataset.pixels(preprocessing)
+        # torch warns that the array is read-only. Only copies of its rows are handed out.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            pixels = torch.from_numpy(mapped)
         return cls(pixels, device, partial(dataset.crop_names, preprocessing))
 
     def __len__(self) -> int:

@@ -34,8 +34,8 @@ def cached_array(
             _evict_oldest(path.parent)
             _write(path, shape, dtype, fill)
         path.touch()
-        # Copy-on-write, so that torch can wrap it and a stray write cannot reach the file.
-        array: NDArray[Any] = np.load(path, mmap_mode="c")
+        # Read-only, since Linux refuses a copy-on-write map that is larger than its memory.
+        array: NDArray[Any] = np.load(path, mmap_mode="r")
     return array
 
 

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.models.changes import difference
+from defectfarm.models.changes import change_weights, difference
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.network import Network
 from defectfarm.settings import INLINE
@@ -55,7 +55,8 @@ class Compact(Network):
         self.register_buffer("deviation", torch.zeros(()))
         self._factor = max(1, math.ceil(shape.size / self.largest_side))
         step = self._factor * math.prod(stride for _, stride in self.widths_and_strides)
-        self.register_buffer("pools", _centre_and_whole(shape.size // step))
+        self._side = shape.size // step
+        self.register_buffer("pools", _centre_and_whole(self._side))
         self.body = nn.Sequential()
         inputs = shape.channels + shape.view_channels * (shape.reference is not None)
         for width, stride in self.widths_and_strides:
@@ -77,12 +78,17 @@ class Compact(Network):
 
     def _embed(self, images: Tensor) -> Tensor:
         planes = (images - self.mean) / self.deviation
+        pools = self.pools
         if self.shape.reference is not None:
-            planes = torch.cat([planes, difference(images, self.shape) / self.deviation], 1)
+            differences = difference(images, self.shape)
+            planes = torch.cat([planes, differences / self.deviation], 1)
+            # The places that differ from the reference stand in for the whole.
+            changed = change_weights(differences, self._side).flatten(2)
+            pools = torch.cat([pools[:1].expand_as(changed), changed], 1)
         features = self.body(planes)
         with torch.autocast(images.device.type, enabled=False):
             # Pooling as a product keeps the gradient's channels last.
-            return torch.flatten(self.pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float(), 1)
+            return torch.flatten(pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float(), 1)
 
     def _classify(self, embedding: Tensor) -> Tensor:
         with torch.autocast(embedding.device.type, enabled=False):
