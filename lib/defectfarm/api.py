@@ -33,7 +33,7 @@ def inspect(
     split_by_lot: bool = False,
     maps: Path | str | None = None,
     eps: float | None = None,
-) -> results.Inspection:
+) -> results.InspectResult:
     """What sources hold, and their problems. `maps` is a page to draw the wafers' clusters on.
 
     `columns` gives a manifest's own header for ours, and `image` picks among a KLARF defect's
@@ -45,7 +45,7 @@ def inspect(
 
     page = None if maps is None else output_path(maps)
     source = read_sources(sources, columns, image)
-    result = results.Inspection(survey(source, split_by_lot).of_all_rows())
+    result = results.InspectResult(survey(source, split_by_lot).of_all_rows())
     if page is None:
         return result
     from defectfarm.monitoring.wafer_clusters import inspections
@@ -57,7 +57,7 @@ def inspect(
         draft.write_text(
             clusters_report(inspections(source.table, eps)).html(facts, "", False), "utf-8"
         )
-    return results.Inspection(result, maps=str(maps))
+    return results.InspectResult(result, maps=str(maps))
 
 
 def import_dataset(
@@ -220,7 +220,7 @@ def jobs(out: Path | str | None = None) -> results.Jobs:
     )
 
 
-def report(run: str) -> results.Report:
+def report(run: str) -> results.ReportResult:
     """A run's report, as `html` and as its place. An unfinished sweep's is drawn now."""
     from defectfarm.errors import UserError
     from defectfarm.workspace.runs import Run
@@ -234,7 +234,7 @@ def report(run: str) -> results.Report:
 
         file = found.folder / "partial-report.html"
         write_report(stored_work(found), file.name)
-    return results.Report(report=str(file), status=status, html=file.read_bytes().decode())
+    return results.ReportResult(report=str(file), status=status, html=file.read_bytes().decode())
 
 
 def promote(

@@ -28,7 +28,7 @@ class SourceSummary(Fields):
     notes: list[str]
 
 
-class Inspection(SourceSummary):
+class InspectResult(SourceSummary):
     usable: int
     maps: str | None
 
@@ -85,7 +85,7 @@ class DryRun(Fields):
     estimate: str
 
 
-class Report(Fields):
+class ReportResult(Fields):
     report: str
     status: str
     html: str

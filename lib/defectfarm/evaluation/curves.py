@@ -52,8 +52,8 @@ def compare_areas(
     weights = group_weights(int(groups.max()) + 1)
     limit = min(seed.labels[-1] for seed in (*first, *second))
 
-    def resampled(guess: Labels) -> Floats:
-        counts = np.tensordot(weights, class_counts(truth, guess, groups, classes), 1)
+    def resampled(predicted: Labels) -> Floats:
+        counts = np.tensordot(weights, class_counts(truth, predicted, groups, classes), 1)
         return scores_from_counts(counts)[measure]
 
     def areas(seeds: Sequence[CurvePredictions]) -> Floats:

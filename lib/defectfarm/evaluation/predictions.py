@@ -31,7 +31,10 @@ class SplitPredictions:
         return self.dataset.record.classes
 
     def scores(self, method: str) -> dict[str, Interval]:
-        seeds = [scores(self.truth, guess, len(self.classes)) for guess in self.predictions[method]]
+        seeds = [
+            scores(self.truth, predicted, len(self.classes))
+            for predicted in self.predictions[method]
+        ]
         return {name: over_seeds([seed[name] for seed in seeds]) for name in seeds[0]}
 
     def confusions(self, method: str) -> Labels:

@@ -25,8 +25,8 @@ def by_split(dataset: Dataset, values: Labels) -> dict[str, Labels]:
 def held_out_scores(dataset: Dataset, predictions: Labels) -> dict[str, dict[str, float]]:
     classes = len(dataset.record.classes)
     return {
-        split: scores(dataset.labels[dataset.labelled(split)], guess, classes)
-        for split, guess in by_split(dataset, predictions).items()
+        split: scores(dataset.labels[dataset.labelled(split)], predicted, classes)
+        for split, predicted in by_split(dataset, predictions).items()
     }
 
 

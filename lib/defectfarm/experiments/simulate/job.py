@@ -144,8 +144,8 @@ class SimulateJob(Job):
         history = simulate(loop, arm.model, oracle, scored, context, on_round, arm.stop)
 
         rounds = pd.DataFrame(history.rounds)
-        predictions = np.stack([guess.numpy() for guess in rounds.pop("guesses")])
-        scores = [held_out_scores(dataset, guess) for guess in predictions]
+        predictions = np.stack([found.numpy() for found in rounds.pop("guesses")])
+        scores = [held_out_scores(dataset, found) for found in predictions]
         curve = pd.DataFrame(
             {"split": split, "labels": done.labels, **values}
             | {"seconds": done.seconds, "model": done.model, "stop": done.stop}
