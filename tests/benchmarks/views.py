@@ -39,11 +39,12 @@ def rare_defects(manifest, name):
 
 def six_classes(manifest):
     defectfarm("import", manifest, "--name", "classes")
-    job = {"dataset": "classes", "budget": 600, "arms": "{default: {}}"}
-    seconds, run = timed(defectfarm, "run", "simulate", *(f"{k}={v}" for k, v in job.items()))
-    curves = pd.read_parquet(f"{run['path']}/curves.parquet")
-    accuracy = curves.groupby(["split", "labels"]).accuracy.mean()
-    show(data="classes", seconds=seconds, accuracy=accuracy["test"].to_dict())
+    curves = []
+    for seeds in (["budget=600", "seeds=2"], ["budget=50", "seed=2", "seeds=3"]):
+        run = defectfarm("run", "simulate", "dataset=classes", "arms={default: {}}", *seeds)
+        curves.append(pd.read_parquet(f"{run['path']}/curves.parquet"))
+    for labels, rows in pd.concat(curves).query("split == 'test'").groupby("labels"):
+        show(labels=int(labels), accuracy=rows.accuracy.mean(), seeds=rows.accuracy.tolist())
 
 
 def main(data: Path, parts: list[str] = typer.Argument(None)):  # noqa: B008

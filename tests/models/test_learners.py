@@ -71,6 +71,22 @@ def test_auto_takes_the_leader_and_then_changes_only_for_a_clear_lead(
     assert (resumed.predict(CROPS, EVERY[:12]) == model.predict(CROPS, EVERY[:12])).all()
 
 
+def test_with_a_reference_the_network_is_tried_again_only_once_the_pool_is_small(
+    untrained_weights, monkeypatch
+):
+    tried = []
+
+    def trial(model, inputs, context):
+        tried.append(len(inputs.rows))
+        return TrialOutcome(0.5, 0.5, -1)
+
+    monkeypatch.setattr(Auto, "_trial", trial)
+    model = build("auto", Shape(2, 16, 3, ("defect", "reference")), {"epochs": 1})
+    for count in (6, 12, 24, 30):
+        model.fit(inputs(count, crops=ArrayCrops(PIXELS[..., :2])), TrainContext())
+    assert tried == [6, 30]
+
+
 def test_a_learner_is_not_judged_by_its_hardest_images_alone():
     class Expert(Classifier):
         """It is unsure and wrong about the images of one brightness."""

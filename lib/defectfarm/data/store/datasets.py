@@ -1,10 +1,10 @@
 """Stored data sets: the images, a table of defects for each version, and a record written last."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import batched
 from typing import Any, Literal, cast
 
@@ -161,11 +161,7 @@ class Dataset:
 
     def pixels(self, preprocessing: Preprocessing) -> Pixels:
         """Every row's crop. It is decoded once on a node and shared by all of its processes."""
-
-        def fill(pixels: Pixels) -> None:
-            for rows, crops in self._crops(preprocessing):
-                pixels[rows] = crops
-
+        fill = partial(self._cut_crops, preprocessing)
         shape = (self.record.rows, preprocessing.size, preprocessing.size, preprocessing.planes)
         return cached_array(self.pixels_key(preprocessing), shape, np.uint8, fill)
 
@@ -201,29 +197,25 @@ class Dataset:
         tables = [(self.folder / "frames" / name / FRAME_FACTS).read_table() for name in imports]
         return pd.concat(tables).drop_duplicates("frame").set_index("frame")
 
-    def _crops(self, preprocessing: Preprocessing) -> Iterator[tuple[Rows, Pixels]]:
+    def _cut_crops(self, preprocessing: Preprocessing, pixels: Pixels) -> None:
+        """Each thread writes its own crops, so none pile up in memory behind a slow disk."""
         places, further = positions(self.table), preprocessing.further_views
         files = lru_cache(_SHARDS_KEPT)(self.files)
         columns = [
             view_column(n, view) for view in (MAIN_VIEW, *further) for n in ("shard", "frame")
         ]
 
-        def cut(contents: list[bytes], rows: Rows) -> tuple[Rows, Pixels]:
+        def cut(contents: list[bytes], rows: Rows) -> None:
             frame, *others = map(unpack, contents)
             named = dict(zip(further, others, strict=True))
-            return rows, np.stack([preprocessing.apply(frame, places[row], named) for row in rows])
+            for row in rows:
+                pixels[row] = preprocessing.apply(frame, places[row], named)
 
         with ThreadPoolExecutor(cores()) as pool:
             for _, defects in self.table[columns].groupby("shard"):
                 by_frames, numbers = defects.groupby(columns).indices, defects.index.to_numpy()
-                yield from pool.map(
-                    cut,
-                    [
-                        [files(shard)[frame] for shard, frame in batched(key, 2)]
-                        for key in by_frames
-                    ],
-                    [numbers[i] for i in by_frames.values()],
-                )
+                frames = [[files(s)[frame] for s, frame in batched(key, 2)] for key in by_frames]
+                list(pool.map(cut, frames, [numbers[i] for i in by_frames.values()]))
 
 
 def versioned(record: DatasetRecord, table: pd.DataFrame) -> DatasetRecord:

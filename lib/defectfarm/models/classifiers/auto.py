@@ -60,9 +60,15 @@ class Auto(Classifier):
         return self._learner(_FROZEN).embed_unlabelled(crops, rows, context)
 
     def learn(self, inputs: FitInputs, context: TrainContext) -> None:
-        if len(inputs.rows) >= self._next_trial_at:
+        if len(inputs.rows) >= self._next_trial_at and not self._is_past_trials(inputs):
             self._choose(inputs, context)
         self.chosen.fit(inputs, context)
+
+    def _is_past_trials(self, inputs: FitInputs) -> bool:
+        """A trial leaves out the pool, from which a network with a reference learns the most."""
+        has_won = self._name == _COMPACT and self._next_trial_at > 0
+        uses_pool = CoarseCompact.recipe.overridden_by(self.config).uses_pool(inputs)
+        return has_won and uses_pool and self.shape.reference is not None
 
     def _choose(self, inputs: FitInputs, context: TrainContext) -> None:
         is_first, self._next_trial_at = not self._next_trial_at, 2 * len(inputs.rows)
