@@ -39,11 +39,9 @@ def rare_defects(manifest, name):
 
 def six_classes(manifest):
     defectfarm("import", manifest, "--name", "classes")
-    curves = []
-    for seeds in (["budget=600", "seeds=2"], ["budget=50", "seed=2", "seeds=3"]):
-        run = defectfarm("run", "simulate", "dataset=classes", "arms={default: {}}", *seeds)
-        curves.append(pd.read_parquet(f"{run['path']}/curves.parquet"))
-    for labels, rows in pd.concat(curves).query("split == 'test'").groupby("labels"):
+    job = ["dataset=classes", "arms={default: {}}", "budget=600", "seeds=5"]
+    curves = pd.read_parquet(f"{defectfarm('run', 'simulate', *job)['path']}/curves.parquet")
+    for labels, rows in curves.query("split == 'test'").groupby("labels"):
         show(labels=int(labels), accuracy=rows.accuracy.mean(), seeds=rows.accuracy.tolist())
 
 
