@@ -5,15 +5,15 @@ UV := $(or $(OWN_UV),uv)
 # Without bytecode, which some environments forbid Python to write, each worker starts seconds later.
 INSTALL := $(UV) pip install --quiet --compile-bytecode --constraint constraints.txt
 
-.PHONY: demo test test-slow lint gpu-check programs
+.PHONY: demo test test-slow lint gpu-check programs servers
 
 demo: .venv/installed
 	$(BIN)/defectfarm demo
 
-test: lint .venv/client/installed programs
+test: lint .venv/client/installed programs servers
 	$(BIN)/pytest
 
-test-slow: .venv/dev-installed programs
+test-slow: .venv/dev-installed .venv/client/installed programs servers
 	$(BIN)/pytest -m slow --timeout 1800
 
 lint: .venv/dev-installed
@@ -52,3 +52,9 @@ programs:
 	@(command -v "$${CHROMIUM:-chromium}" && command -v ip) >/dev/null \
 		|| (apt-get update -qq && apt-get install -qq -y chromium iproute2) \
 		|| (echo "Install iproute2 and Chromium. CHROMIUM can name the browser's path."; exit 1)
+
+# The test hosts share a bucket, and `ray up` reaches them over SSH.
+servers: .venv/pyvenv.cfg
+	@test -x .venv/servers/bin/weed || ! command -v micromamba >/dev/null \
+		|| micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/servers" \
+			--override-channels --channel conda-forge openssh rsync seaweedfs

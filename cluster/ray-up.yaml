@@ -1,8 +1,9 @@
 # Ray on machines of your own, over SSH. See docs/cluster.md.
-#   ray get-auth-token --generate && ray up cluster/ray-up.yaml
-# Each machine needs Docker, the image of cluster/Dockerfile, and /mnt/defectfarm mounted from one
-# shared file system and writable by user 1000.
+#   ray up cluster/ray-up.yaml
+# Each machine needs Docker, rsync, the image of cluster/Dockerfile built for the SSH user's id,
+# and /mnt/defectfarm mounted from one shared file system and writable by that user.
 cluster_name: defectfarm
+auth_mode: token  # `ray up` copies your token to every machine, and makes one if you have none
 
 provider:
   type: local
@@ -10,6 +11,8 @@ provider:
   worker_ips: [WORKER_ADDRESS_1, WORKER_ADDRESS_2]
 auth:
   ssh_user: YOUR_USER
+  # It is copied to the head, which starts the workers with it. It can have no passphrase.
+  ssh_private_key: ~/.ssh/defectfarm
 
 docker:
   image: defectfarm:0.1.0
@@ -19,15 +22,17 @@ docker:
     - --volume /mnt/defectfarm:/workspace
     - --env DEFECTFARM_HOME=/workspace
     - --env HF_HOME=/workspace/huggingface
-    - --env RAY_AUTH_MODE=token
-
-file_mounts:
-  ~/.ray/auth_token: ~/.ray/auth_token
+    # Ray picks NVIDIA's runtime where there is one, and that shows no GPU without this.
+    - --env NVIDIA_VISIBLE_DEVICES=all
 
 # The job API stays on the head's loopback. `ray dashboard cluster/ray-up.yaml` tunnels to it.
+# To let the head work too, take out --num-cpus and --num-gpus. It is told its address, head_ip,
+# since Ray takes a loopback one on a machine that has no route to the internet.
 head_start_ray_commands:
   - ray stop
-  - ray start --head --port=6379 --autoscaling-config=~/ray_bootstrap_config.yaml
+  - >-
+    ray start --head --port=6379 --num-cpus=0 --num-gpus=0 --disable-usage-stats
+    --node-ip-address=$RAY_CLOUD_INSTANCE_ID --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ray start --address=$RAY_HEAD_IP:6379

@@ -237,6 +237,16 @@ def report(run: str) -> results.ReportResult:
     return results.ReportResult(report=str(file), status=status, html=file.read_bytes().decode())
 
 
+def fetch(run: str, *parts: str, out: Path | str) -> results.Fetched:
+    """Copies a run's tables, report and job into an empty folder.
+
+    `parts` names other files or folders of the run instead, such as `logs` or `units/seed0`.
+    """
+    from defectfarm.workspace.runs import Run
+
+    return results.Fetched(out=str(out), files=Run.open(run).copy_to(output_path(out), parts))
+
+
 def promote(
     run: str,
     model: str,
@@ -364,8 +374,9 @@ def datasets() -> results.Datasets:
 
 def runs() -> results.Runs:
     from defectfarm.workspace.runs import Run
+    from defectfarm.workspace.storage import read_each
 
-    overviews = (run.overview() for run in Run.all())
+    overviews = read_each(Run.all(), Run.overview)
     return results.Runs(runs=sorted(overviews, key=lambda run: run["created"]))
 
 

@@ -91,6 +91,11 @@ class ReportResult(Fields):
     html: str
 
 
+class Fetched(Fields):
+    out: str
+    files: list[str]
+
+
 class ModelVersion(Fields):
     name: str
     version: str

@@ -1,5 +1,6 @@
 """`ray job submit` against a real head, from an environment that has only ray[default]."""
 
+import json
 import os
 import re
 import shutil
@@ -40,13 +41,21 @@ def submit(head, *arguments):
     )
 
 
+def farm(head, *arguments, **options):
+    line = [CLIENT / "python", ROOT / "cluster/submit.py", *arguments]
+    environment = os.environ | {"RAY_API_SERVER_ADDRESS": head[0], "PYTHONPATH": ""}
+    return subprocess.run(
+        line, env=environment, capture_output=True, text=True, timeout=300, **options
+    )
+
+
 def test_the_client_has_neither_defectfarm_nor_torch():
     for package in ("defectfarm", "torch"):
         check = subprocess.run([CLIENT / "python", "-Ic", f"import {package}"], capture_output=True)
         assert b"ModuleNotFoundError" in check.stderr, "`make test` builds the client"
 
 
-def test_import_run_and_fetch_the_report(head, manifest):
+def test_import_run_and_fetch_the_report(head, manifest, tmp_path):
     assert "dataset: lot (synthetic)" in submit(head, "import", manifest, "--name", "lot").stdout
     job = submit(
         head,
@@ -63,15 +72,36 @@ def test_import_run_and_fetch_the_report(head, manifest):
     run = re.search(r"^run: (\S+)", job.stdout, re.M)[1]
     log = submit(head, "report", run, "--out", "-").stdout
     fetched = re.search(r"<!doctype html>.*</html>", log, re.S)[0]
-    stored = (head[1] / "workspace/runs" / run / "report.html").read_text()
+    folder = head[1] / "workspace/runs" / run
+    stored = (folder / "report.html").read_text()
     assert fetched == stored.encode("ascii", "xmlcharrefreplace").decode()
+
+    copied = farm(head, "fetch", run, "--out=my results", "--json", cwd=tmp_path)
+    assert (copied.returncode, copied.stderr) == (0, "")
+    files = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+    assert json.loads(copied.stdout) == {"out": "my results", "files": sorted(files)}
+    assert {file.name: file.read_bytes() for file in (tmp_path / "my results").iterdir()} == files
 
 
 def test_a_failed_job_exits_non_zero_with_one_message(head):
-    job = submit(head, "run", "jobs/train.yaml", "dataset=nowhere")
-    assert job.returncode != 0
-    assert "Error: There is no data set named 'nowhere'" in job.stdout
-    assert "Traceback" not in job.stdout
+    job = farm(head, "run", "jobs/train.yaml", "dataset=nowhere")
+    assert (job.returncode, job.stdout) == (1, "")
+    assert re.fullmatch("Error: There is no data set named 'nowhere'.*\n", job.stderr)
+
+
+@pytest.mark.parametrize(
+    ("out", "message"),
+    [
+        (".", "is not an empty folder"),
+        ("no/file", "There is no folder no"),
+        ("new", "Failed to connect"),
+    ],
+)
+def test_what_cannot_be_submitted_is_one_line(out, message, tmp_path):
+    (tmp_path / "mine").touch()
+    job = farm([f"http://127.0.0.1:{free_port()}"], "fetch", "run", "--out", out, cwd=tmp_path)
+    assert job.returncode == 1
+    assert re.fullmatch(f"Error: .*{message}.*\n", job.stderr)
 
 
 def test_an_output_that_would_vanish_with_the_upload_is_refused(head, manifest):

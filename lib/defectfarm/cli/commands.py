@@ -151,6 +151,20 @@ def report(
 
 
 @app.command()
+def fetch(
+    run: str,
+    out: Annotated[Path, Option(help="An empty folder.")],
+    parts: Annotated[
+        list[str] | None,
+        Argument(metavar="[PART ...]", help="These instead, such as logs or units/seed0."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a run's tables, report and job out of the workspace."""
+    emit(api.fetch(run, *parts or (), out=out), as_json)
+
+
+@app.command()
 def label(
     dataset: str,
     overrides: Annotated[

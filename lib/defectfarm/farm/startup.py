@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,11 @@ from ray._private.utils import write_ray_address
 
 from defectfarm.errors import UserError
 
-_PRIVATE = {
+_NO_STATISTICS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # not an address, so no socket opens
+}
+_PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # makes the node's address 127.0.0.1, on Linux too
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -72,14 +74,35 @@ def private_ray(jobs_port: int | None = None, **options: Any) -> Iterator[None]:
         yield
 
 
+def start_node(arguments: Sequence[str]) -> None:
+    """`ray start` with these arguments, on one of several hosts. It makes no outbound call."""
+    from ray.scripts.scripts import start
+
+    with _without_calling_out():
+        start(arguments)
+
+
 @contextmanager
 def loopback_only() -> Iterator[None]:
     """A head that starts in this block listens on loopback and makes no outbound call."""
-    start_dashboard, start_raylet = Node.start_api_server, Node.start_raylet
+    start_raylet = Node.start_raylet
 
     def start_raylet_on_free_ports(node: Node, *arguments: Any, **options: Any) -> None:
         node._ray_params.dashboard_agent_listen_port = 0  # a fixed one would collide
         start_raylet(node, *arguments, **options)
+
+    with (
+        _without_calling_out(),
+        environment(**_PRIVATE),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(Node, "start_raylet", start_raylet_on_free_ports),
+    ):
+        yield
+
+
+@contextmanager
+def _without_calling_out() -> Iterator[None]:
+    start_dashboard = Node.start_api_server
 
     def start_quiet_dashboard(node: Node, **options: Any) -> None:
         # It asks the cloud metadata addresses where it runs, unless its home has this file.
@@ -94,9 +117,7 @@ def loopback_only() -> Iterator[None]:
     # A submitted `python` is then the one that has defectfarm.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     with (
-        environment(**_PRIVATE, PATH=path),
-        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        _replaced(Node, "start_raylet", start_raylet_on_free_ports),
+        environment(**_NO_STATISTICS, PATH=path),
         _replaced(Node, "start_api_server", start_quiet_dashboard),
     ):
         yield

@@ -1,11 +1,15 @@
 """Run folders. The records of finished units are the truth; all else is rebuilt from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Literal
 
+from defectfarm.errors import NotFoundError, UserError, suggestion
+from defectfarm.workspace.outputs import check_is_empty
 from defectfarm.workspace.records import Record, now
-from defectfarm.workspace.storage import Location, entries, find_entry, home
+from defectfarm.workspace.storage import Location, entries, find_entry, home, read_each
 
 HEARTBEAT = timedelta(seconds=5)
 _MISSED_BEATS = 4
@@ -94,7 +98,33 @@ class Run:
 
     def finished_units(self) -> list[UnitRecord]:
         folders = entries(self.folder / "units", "unit.json")
-        return [UnitRecord.load(folder / "unit.json") for folder in folders]
+        return read_each(folders, lambda folder: UnitRecord.load(folder / "unit.json"))
+
+    def copy_to(self, folder: Path, parts: Sequence[str] = ()) -> list[str]:
+        """Without `parts`, the files at the top of the run. Returns the names that it wrote."""
+        check_is_empty(folder)
+        if parts:
+            files = [file for part in parts for file in self._part(part).files()]
+        else:
+            files = [child for child in self.folder.children() if not child.is_folder()]
+        names = ["/".join(file.parts[len(self.folder.parts) :]) for file in files]
+        try:
+            for name, file in zip(names, files, strict=True):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(file.read_bytes())
+        except OSError as error:
+            raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
+        return names
+
+    def _part(self, path: str) -> Location:
+        """Only names that a folder lists are followed, so the path cannot leave the run."""
+        part = self.folder
+        for name in path.rstrip("/").split("/"):
+            known = [child.name for child in part.children()] if part.is_folder() else []
+            if name not in known:
+                raise NotFoundError(f"{self.id} has no {path!r}. {suggestion(name, known)}")
+            part /= name
+        return part
 
     def how_to_resume(self) -> str:
         return f"`defectfarm run --resume {self.id}` goes on with it."

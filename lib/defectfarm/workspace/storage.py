@@ -3,12 +3,14 @@
 import os
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+_REQUESTS_AT_ONCE = 16
 
 
 @cache
@@ -79,6 +82,12 @@ class Location:
         found = self._do("read", lambda: self.filesystem.get_file_info(selector))
         names = sorted(info.base_name for info in found)
         return [self / name for name in names if not name.startswith(".")]
+
+    def files(self) -> list["Location"]:
+        """This file, or those at any depth in this folder."""
+        if not self.is_folder():
+            return [self]
+        return [file for child in self.children() for file in child.files()]
 
     def read_bytes(self) -> bytes:
         def read() -> bytes:
@@ -182,9 +191,19 @@ def checked_name(name: str, what: str) -> str:
     return name
 
 
+def read_each[T, R](items: Sequence[T], read: Callable[[T], R]) -> list[R]:
+    """In order. A bucket answers each request slowly, and many at once as fast as one."""
+    if len(items) < _REQUESTS_AT_ONCE or "://" not in home().root:
+        return [read(item) for item in items]
+    context = copy_context()  # how long this thread waits out an outage
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        return list(threads.map(lambda item: context.copy().run(read, item), items))
+
+
 def entries(folder: Location, index: str) -> list[Location]:
     """The folder's complete entries: those whose index, written last, is there."""
-    return [entry for entry in folder.children() if (entry / index).exists()]
+    children = folder.children()
+    return list(compress(children, read_each(children, lambda entry: (entry / index).exists())))
 
 
 def find_entry(folder: Location, name: str, index: str, what: str) -> Location:

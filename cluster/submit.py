@@ -1,0 +1,98 @@
+"""Runs a defectfarm command on the cluster that RAY_API_SERVER_ADDRESS names, as if it ran here.
+
+It needs only ray[default]. What the command writes to --out or --maps arrives on this machine.
+    python cluster/submit.py report RUN --out report.html
+"""
+
+import asyncio
+import base64
+import io
+import logging
+import shlex
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import aiohttp
+import yaml  # type: ignore[import-untyped]
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
+from relay import FILES, PROGRESS, RESULT, outputs
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def main(given: list[str]) -> int | str:
+    """Returns the exit code, or what went wrong."""
+    arguments = [
+        part for one in given for part in (one.split("=", 1) if one.startswith("--") else [one])
+    ]
+    targets = {place: path.expanduser() for place, path in outputs(arguments).items()}
+    for path in targets.values():
+        if not path.parent.is_dir():
+            return f"Error: There is no folder {path.parent}."
+        if path.is_dir() and any(path.iterdir()):
+            return f"Error: {path} is not an empty folder."
+    logging.disable(logging.WARNING)  # Ray's notes on the upload
+    client = JobSubmissionClient()
+    job = client.submit_job(
+        entrypoint=shlex.join(["python", "cluster/relay.py", *arguments]), runtime_env=_upload()
+    )
+    try:
+        files = asyncio.run(_follow(client, job))
+    except KeyboardInterrupt, RuntimeError, OSError, aiohttp.ClientError:
+        return f"The job goes on. `ray job logs {job}` shows it, and `ray job stop {job}` stops it."
+    ending = client.get_job_info(job)
+    if ending.driver_exit_code is None or ending.driver_exit_code < 0:
+        return f"Error: The job's status is {ending.status}. {ending.message}"
+    if files:
+        _unpack(files, targets)
+    return ending.driver_exit_code
+
+
+def _upload() -> dict[str, object]:
+    settings = yaml.safe_load((ROOT / "jobs/runtime-env.yaml").read_text("utf-8"))
+    modules = [str(ROOT / module) for module in settings["py_modules"]]
+    return {**settings, "working_dir": str(ROOT), "py_modules": modules}
+
+
+async def _follow(client: JobSubmissionClient, job: str) -> bytes:
+    """Prints the progress and the result, without Ray's lines before them. Returns the files."""
+    heading, files = None, bytearray()
+    async for line in _lines(client.tail_job_logs(job)):
+        if line in (PROGRESS, RESULT, FILES):
+            heading = line
+        elif heading == FILES:
+            files += base64.b64decode(line)
+        elif heading:
+            print(line, file=sys.stdout if heading == RESULT else sys.stderr, flush=True)
+    return bytes(files)
+
+
+async def _lines(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
+    rest = ""
+    async for chunk in chunks:
+        *whole, rest = (rest + chunk).split("\n")
+        for line in whole:
+            yield line
+
+
+def _unpack(files: bytes, targets: dict[int, Path]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        zipfile.ZipFile(io.BytesIO(files)).extractall(folder)
+        for place, target in targets.items():
+            for written in Path(folder, str(place)).iterdir():
+                if written.is_dir():
+                    shutil.copytree(written, target, dirs_exist_ok=True)
+                else:
+                    shutil.copy(written, target)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except (OSError, RuntimeError, AuthenticationError) as error:
+        sys.exit(f"Error: {error}")
