@@ -1,6 +1,5 @@
 """The one predictor, behind `predict`, `evaluate` and the endpoint. It does not import torch."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,11 +14,11 @@ from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
 from defectfarm.registry.bundles import Bundle, BundleRecord
+from defectfarm.registry.runtime import OnnxModel
+from defectfarm.registry.runtime import can_use_a_gpu as can_use_a_gpu
 
 ONNX = "model.onnx"
 FAMILIAR = "familiar.safetensors"
-_BATCH = 4  # larger ones fall out of a CPU's cache
-_CUDA = "CUDAExecutionProvider"
 
 Answers = list[dict[str, Any]]
 
@@ -50,39 +49,6 @@ class Crop(NamedTuple):
     window: Window
 
 
-def _runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read as the library loads
-    import onnxruntime
-
-    return onnxruntime
-
-
-def can_use_a_gpu() -> bool:
-    """It takes the package onnxruntime-gpu."""
-    return _CUDA in _runtime().get_available_providers()
-
-
-class OnnxModel:
-    def __init__(self, content: bytes, threads: int = 0) -> None:
-        options = _runtime().SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        gpu = [(_CUDA, {"use_tf32": 0})] * can_use_a_gpu()  # TF32 would move the probabilities
-        self._session = _runtime().InferenceSession(
-            content, options, [*gpu, "CPUExecutionProvider"]
-        )
-        self._outputs = [output.name for output in self._session.get_outputs()]
-
-    @property
-    def has_embedding(self) -> bool:
-        return "embedding" in self._outputs
-
-    def run(self, pixels: Pixels) -> dict[str, Floats]:
-        batches = (pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH))
-        results = zip(*(self._session.run(None, {"pixels": b}) for b in batches), strict=True)
-        return dict(zip(self._outputs, map(np.concatenate, results), strict=True))
-
-
 @dataclass(frozen=True)
 class Predictor:
     record: BundleRecord
@@ -90,13 +56,14 @@ class Predictor:
     ood_tests: dict[str, OutOfDistribution]
 
     @classmethod
-    def open(cls, bundle: Bundle, threads: int = 0) -> "Predictor":
+    def open(cls, bundle: Bundle, threads: int = 0, gpu: bool = False) -> "Predictor":
+        """Only a process that has reserved a GPU may ask for it."""
         references = safetensors.numpy.load(bundle.read(FAMILIAR))
         ood_tests = {
             descriptor: OutOfDistribution(references[descriptor], limit)
             for descriptor, limit in bundle.record.unfamiliar_beyond.items()
         }
-        return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads), ood_tests)
+        return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads, gpu), ood_tests)
 
     def crops(
         self,

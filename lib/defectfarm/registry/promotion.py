@@ -16,8 +16,9 @@ from defectfarm.evaluation.novelty import OutOfDistribution, descriptors, unfami
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, Origin
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.held_out import HeldOut, calibrate, out_of_fold
-from defectfarm.registry.predictor import FAMILIAR, ONNX, OnnxModel
+from defectfarm.registry.predictor import FAMILIAR, ONNX
 from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE, Review
+from defectfarm.registry.runtime import OnnxModel
 from defectfarm.registry.scoring import check_is_no_worse
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
 from defectfarm.training.crops import ArrayCrops

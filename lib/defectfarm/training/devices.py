@@ -7,7 +7,41 @@ from typing import Literal
 import numpy as np
 import torch
 
+from defectfarm.workspace import gpus
+from defectfarm.workspace.gpus import GpuError
+
 FloatPrecision = Literal["auto", "float32"]
+
+
+def worker_device(has_gpu: bool) -> torch.device:
+    """A worker calls this first. It gets the GPU that it reserved or an error, and no other GPU."""
+    if not has_gpu or gpus.are_pretend():
+        gpus.hide()
+        return torch.device("cpu")
+    try:
+        return _opened_gpu()
+    except GpuError as error:
+        raise GpuError(f"{error} To run on CPUs, set gpus_per_worker=0.") from error
+
+
+def _opened_gpu() -> torch.device:
+    if torch.version.cuda is None:
+        raise GpuError.because(f"torch {torch.__version__} is built without CUDA")
+    gpus.check_driver(torch.version.cuda)
+    try:
+        device = torch.device("cuda", torch.cuda.current_device())
+        # Only running a kernel shows that this torch has code for this card.
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        if "no kernel image" in cause:
+            major, minor = torch.cuda.get_device_capability()
+            cause = (
+                f"{torch.cuda.get_device_name()} is sm_{major}{minor}, and torch "
+                f"{torch.__version__} has code only for {', '.join(torch.cuda.get_arch_list())}"
+            )
+        raise GpuError.because(cause) from error
+    return device
 
 
 def uses_bfloat16(device: torch.device, precision: FloatPrecision) -> bool:
