@@ -1,15 +1,19 @@
-"""Checks each training loop on a GPU against the CPU, and times it beside its yardstick.
+"""Checks each kind of work on a GPU against the CPU, and times it beside its yardstick.
 
-It needs no Ray, no network and no data; backbones get random weights.
-It exits with 1 if a check fails.
-    python -m tests.benchmarks.gpu_check
+It needs no Ray, no network and no data; backbones get random weights. Each part has a process of
+its own, since an error in CUDA spoils the rest of its process. It exits with 1 if a part fails.
+    python -m tests.benchmarks.gpu_check [PART...]
 """
 
 import os
+import subprocess
 import sys
-from itertools import chain, product
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Annotated
 
-import numpy as np
 import pandas as pd
 import torch
 import typer
@@ -17,164 +21,122 @@ import typer
 from defectfarm import api
 from defectfarm.data.demo import generate
 from defectfarm.data.store.datasets import Dataset
-from defectfarm.evaluation.calibration import softmax
-from defectfarm.experiments.execution import JobRun
-from defectfarm.experiments.loading import load_job
-from defectfarm.models.registry import DETECTOR_PREFIX, DETECTORS, MODELS, build
-from defectfarm.synthesis.config import CycleGanConfig
-from defectfarm.training.context import TrainContext
-from defectfarm.training.crops import ArrayCrops
-from defectfarm.training.inputs import FitInputs, Shape
-from tests.benchmarks import cyclegan_speed
-from tests.benchmarks.harness import ROOT, cold_workspace, show, timed, yardstick
-from tests.benchmarks.yardsticks import plain_active_learning
+from defectfarm.models.registry import DETECTOR_PREFIX, DETECTORS, MODELS
+from defectfarm.training.devices import worker_device
+from defectfarm.workspace.gpus import GpuError
+from defectfarm.workspace.machine import cores
+from tests.benchmarks import gpu_agreement as agreement
+from tests.benchmarks import gpu_speed
+from tests.benchmarks.harness import ROOT, cold_workspace, show
 from tests.untrained_weights import write_untrained_weights
 
-CPU = torch.device("cpu")
-# Adam turns a rounding difference in a tiny gradient into a whole step, so runs drift a little.
-TOLERANCE = 0.02
+TUNED = [name for name in MODELS if name.endswith("-tuned")]
+SERVED = ("compact", "dinov2", DETECTOR_PREFIX + "default")
+CHECKS = {
+    **{name: partial(agreement.fine_tuning, name) for name in TUNED},
+    **{f"inference:{name}": partial(agreement.inference, name) for name in SERVED},
+    **{f"detector:{name}": partial(agreement.detector, name) for name in DETECTORS},
+    **{name: partial(agreement.classifier, name) for name in MODELS if name not in TUNED},
+    **{f"stack:{name}": partial(agreement.stack, name) for name in ("compact", "squeezenet")},
+    "cyclegan": agreement.cyclegan,
+    "distillation": agreement.distillation,
+    "jobs": agreement.rare_defect_jobs,
+    "memory": agreement.full_memory,
+}
+TIMINGS = {
+    "time:simulations": gpu_speed.simulations,
+    "time:cyclegan": gpu_speed.cyclegan,
+    "time:backbones": gpu_speed.backbones,
+}
+SECONDS = 450
+_THREADS = 2
+_MOST_AT_ONCE = 8
+_GPU_BYTES_A_CHECK = 4e9
 
 
-def probabilities(name, dataset, device, precision, streams=False):
-    preprocessing = dataset.preprocessing("auto", 32)
-    crops = ArrayCrops.of(dataset, preprocessing, device)
-    crops.streams = streams
-    rows = dataset.labelled("train")[:128]
-    shape = Shape.of(preprocessing, dataset.record.classes)
-    model = build(name, shape, {"epochs": 2, "precision": precision}, device=device)
-    model.fit(FitInputs(crops, rows, dataset.labels[rows]), TrainContext(device))
-    return softmax(model.predict(crops, dataset.labelled("validation")))
+def run_part(part, manifest, device, quick):
+    """In the part's own process. Returns whether it passed."""
+    device, dataset, passed = worker_device(device == "cuda"), Dataset.open("wafers"), True
+    torch.set_num_threads(_THREADS)
+    if part in TIMINGS:
+        TIMINGS[part](manifest, dataset, device, quick)
+        return True
+    torch.backends.cudnn.allow_tf32 = False  # only for the checks: both sides are timed with it
+    for check, gap, allowed in CHECKS[part](dataset, device):
+        show(check=check, gap_to_cpu=float(gap), allowed=allowed, passed=bool(gap <= allowed))
+        passed &= bool(gap <= allowed)
+    return passed
 
 
-def classifier_gaps(dataset, device, names):
-    for name in names:
-        expected = probabilities(name, dataset, CPU, "float32")
-        for precision, allowed in (("float32", TOLERANCE), ("auto", 3 * TOLERANCE)):
-            gap = np.abs(probabilities(name, dataset, device, precision) - expected).mean()
-            yield f"{name} in {precision}", float(gap), allowed
-        gap = np.abs(probabilities(name, dataset, device, "float32", True) - expected).mean()
-        yield f"{name} on streamed crops", float(gap), TOLERANCE
-
-
-def cyclegan_gaps(device):
-    """Of the mean losses over ten steps, as a share of the CPU's."""
-    settings = CycleGanConfig(size=32, pairs=40, learning_rate=2e-5)
-
-    def losses(device, precision, graphs=False):
-        log = cyclegan_speed.train(settings, device, precision, graphs=graphs)
-        return np.array(list(log.losses[0].values()))
-
-    expected = losses(CPU, "float32")
-    for precision, graphs in (("float32", False), ("auto", False), ("auto", True)):
-        gap = np.abs(losses(device, precision, graphs) / expected - 1).max()
-        yield f"cyclegan in {precision}, cuda_graphs={graphs}", float(gap), 3 * TOLERANCE
-
-
-def detector_gaps(dataset, device):
-    """Of the margins, as a share of their spread."""
-    preprocessing = dataset.preprocessing("auto", 32)
-    rows, settings = np.arange(24), {"epochs": 1, "precision": "float32"}
-
-    def margins(name, device):
-        crops, context = ArrayCrops.of(dataset, preprocessing, device), TrainContext(device)
-        model = build(DETECTOR_PREFIX + name, Shape(1, 32, 2), settings, device=device)
-        model.load_pretrained()
-        model.fit(FitInputs(crops, rows, rows % 2), context)
-        return model.margins(crops, rows, context)
-
-    for name in DETECTORS:
-        expected = margins(name, CPU)
-        gap = np.abs(margins(name, device) - expected).mean() / expected.std()
-        yield f"the detector {name}", float(gap), 3 * TOLERANCE
-
-
-def time_active_learning(manifest, dataset, device, rounds, size):
-    options = [f"rounds={rounds}", f"size={size}"]
-    flags = [f"--{option}" for option in options]
-    plain_seconds, plain = timed(yardstick, plain_active_learning, device, manifest, *flags)
-    job = load_job(ROOT / "jobs/simulate-paper.yaml", [*options, "filter.scope=none"])
-    seconds, outcome = timed(
-        job.run_unit, job.units(dataset)[0], dataset, TrainContext(device), None
-    )
-    show(
-        loop="the paper's active learning",
-        plain_seconds=plain_seconds,
-        seconds=seconds,
-        ratio=plain_seconds / seconds,
-        plain_accuracy=plain["accuracy"],
-        accuracy=outcome.model.card.scores["test"]["accuracy"],
-    )
-
-
-def time_stacks(manifest, dataset, device, rounds, size, stacks):
-    """Simulations an hour of the paper's recipe, with this many seeds trained as one."""
-    options = [f"rounds={rounds}", f"size={size}"]
-    plain_seconds, _ = timed(
-        yardstick, plain_active_learning, device, manifest, *(f"--{o}" for o in options)
-    )
-    for stack, graphs in product(stacks, (False, True) if device.type == "cuda" else (False,)):
-        arm = [f"seeds={stack}", "arms={cnn: {filter: {scope: none}}}", "dataset=wafers"]
-        arm.append(f"cuda_graphs={graphs}")
-        work = JobRun.create(load_job(ROOT / "jobs/simulate-paper.yaml", options + arm), dataset)
-        seconds, _ = timed(work.execute_together, work.unfinished(), device)
-        show(
-            stack=stack,
-            cuda_graphs=graphs,
-            an_hour=3600 * stack / seconds,
-            ratio=plain_seconds * stack / seconds,
+def passes(part, command, deadline):
+    """However its process ends, the failure is shown and the other parts go on."""
+    began = time.monotonic()
+    try:
+        ended = subprocess.run(
+            command, cwd=ROOT, stderr=subprocess.PIPE, text=True, timeout=max(deadline - began, 0)
         )
+    except subprocess.TimeoutExpired:
+        show(part=part, passed=False, error="It was stopped, as the time was up.")
+        return False
+    failure = {"exit_code": ended.returncode, "error": ended.stderr[-1500:]}
+    seconds = time.monotonic() - began
+    show(
+        part=part,
+        passed=not ended.returncode,
+        seconds=seconds,
+        **failure if ended.returncode else {},
+    )
+    return not ended.returncode
 
 
-def stack_gap(dataset, device):
-    """Of two seeds' validation accuracy after one round, trained as one on the device."""
-    job = {"kind": "simulate", "dataset": "wafers", "model": "compact", "size": 32, "epochs": 20}
-    job |= {"seeds": 2, "rounds": 1, "arms": {"one": {}}, "precision": "float32"}
-
-    def accuracy(device, cuda_graphs):
-        work = JobRun.create(load_job(job | {"cuda_graphs": cuda_graphs}), dataset)
-        units = work.unfinished()
-        for group in [units] if device else [[unit] for unit in units]:
-            work.execute_together(group, device or CPU)
-        return work.job.gather(work.run, dataset, "curves").accuracy
-
-    expected = accuracy(None, False)
-    for graphs in (False, True):
-        gap = (accuracy(device, graphs) - expected).abs().mean()
-        yield f"a stack of two, cuda_graphs={graphs}", float(gap), 3 * TOLERANCE
+def checks_at_once(device):
+    most = min(max(cores() // _THREADS, 1), _MOST_AT_ONCE)
+    if device == "cpu":
+        return most
+    try:
+        card = torch.cuda.get_device_properties(worker_device(True))
+    except GpuError as error:
+        sys.exit(f"{error.__cause__} `--device cpu` tries the command itself.")
+    show(gpu=card.name, gigabytes=card.total_memory / 1e9, torch=torch.__version__)
+    return max(1, min(most, int(card.total_memory // _GPU_BYTES_A_CHECK)))
 
 
-def wafers(folder, count):
+def import_wafers(folder, count):
     manifest = generate("demo-wafers", folder, count=count)
     api.import_dataset(manifest, name="wafers")
-    dataset = Dataset.open("wafers")
-    pd.read_csv(manifest).assign(split=dataset.table.split).to_csv(manifest, index=False)
-    return manifest, dataset
+    splits = Dataset.open("wafers").table.split
+    pd.read_csv(manifest).assign(split=splits).to_csv(manifest, index=False)
+    return manifest
 
 
-def main(device: str = "cuda", quick: bool = False):
-    if device == "cuda" and not torch.cuda.is_available():
-        sys.exit("There is no GPU here. `--device cpu` tries the command itself.")
-    device, passed = torch.device(device), True
-    torch.backends.cudnn.allow_tf32 = False
-    with cold_workspace() as folder:
+def main(
+    parts: Annotated[list[str] | None, typer.Argument(help="Unset, all.")] = None,
+    device: str = "cuda",
+    quick: Annotated[bool, typer.Option(help="Less data and shorter timings.")] = False,
+    seconds: Annotated[int, typer.Option(help="What has not ended by then fails.")] = SECONDS,
+    manifest: Annotated[Path | None, typer.Option(hidden=True)] = None,
+):
+    if manifest:
+        sys.exit(0 if run_part(*parts, manifest, device, quick) else 1)
+    parts, began = parts or [*CHECKS, *TIMINGS], time.monotonic()
+    if unknown := set(parts) - {*CHECKS, *TIMINGS}:
+        sys.exit(f"Unknown: {', '.join(unknown)}. The parts are {', '.join([*CHECKS, *TIMINGS])}.")
+    at_once = checks_at_once(device)
+    with cold_workspace() as folder, ThreadPoolExecutor(at_once) as pool:
         os.environ["DEFECTFARM_WEIGHTS"] = str(write_untrained_weights(folder / "weights"))
-        manifest, dataset = wafers(folder / "source", 10 if quick else 50)
-        for check, gap, allowed in chain(
-            classifier_gaps(dataset, device, ["compact", "svm"] if quick else MODELS),
-            stack_gap(dataset, device),
-            cyclegan_gaps(device),
-            detector_gaps(dataset, device),
-        ):
-            show(check=check, gap_to_cpu=gap, allowed=allowed, passed=gap <= allowed)
-            passed &= gap <= allowed
-        torch.backends.cudnn.allow_tf32 = True  # the default, which both sides are timed with
-        time_active_learning(manifest, dataset, device, *((1, 16) if quick else (4, 90)))
-        time_stacks(manifest, dataset, device, *((1, 16, [2]) if quick else (4, 90, [8, 32])))
-        size, width = (32, 4) if quick else (128, 64)
-        for batch in (1, 4, 16, 64) if device.type == "cuda" else (1,):
-            cyclegan_speed.compare(size, width, batch, device)
-    if not passed:
-        sys.exit(1)
+        manifest = import_wafers(folder / "source", 10 if quick else 50)
+        command = [sys.executable, "-X", "faulthandler", "-m", __spec__.name, "--device", device]
+        command += ["--manifest", manifest, *["--quick"] * quick]
+
+        def run(share, part):
+            return part, passes(part, [*command, part], began + share * seconds)
+
+        # A check that hangs leaves the timings half of the time. They have the GPU to themselves.
+        passed = dict(pool.map(partial(run, 0.5), [part for part in parts if part in CHECKS]))
+        passed |= dict(run(1, part) for part in parts if part in TIMINGS)
+    failed = [part for part in parts if not passed[part]]
+    show(failed=failed, seconds=time.monotonic() - began)
+    sys.exit(1 if failed else 0)
 
 
 if __name__ == "__main__":
