@@ -20,9 +20,16 @@ spec:
         containers:
           - name: ray-head
             image: &image defectfarm:0.1.0  # yours, built from cluster/Dockerfile
-            env: &env
-              - {name: DEFECTFARM_HOME, value: /workspace}
-              - {name: HF_HOME, value: /workspace/huggingface}
+            env:
+              - &home {name: DEFECTFARM_HOME, value: /workspace}
+              - &weights {name: HF_HOME, value: /workspace/huggingface}
+              - name: DEFECTFARM_API_KEY  # only for `serve --detach`
+                valueFrom:
+                  secretKeyRef: {name: defectfarm-api, key: key, optional: true}
+            ports:
+              - {name: gcs-server, containerPort: 6379}
+              - {name: dashboard, containerPort: 8265}
+              - {name: serve, containerPort: 8000}
             volumeMounts: &mounts
               - {name: workspace, mountPath: /workspace}
             resources:
@@ -41,7 +48,7 @@ spec:
           containers:
             - name: ray-worker
               image: *image
-              env: *env
+              env: [*home, *weights]
               volumeMounts: *mounts
               resources:
                 limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}

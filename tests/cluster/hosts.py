@@ -6,7 +6,7 @@ Each has its own network, name, processes and disk. All that runs on one ends wi
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -86,6 +86,15 @@ class Host:
 
     def run(self, *line):
         return output_of(self.start(*line))
+
+    def cpu_seconds(self):
+        """Of the processes that run here, and of those that they have waited for."""
+        space, seconds = Path(f"/proc/{self._pid}/ns/pid").readlink(), 0
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                if Path(f"/proc/{process.pid}/ns/pid").readlink() == space:
+                    seconds += sum(process.cpu_times()[:4])
+        return seconds
 
     def calls_out(self):
         """How often any program here, native or not, tried an address that has no route."""

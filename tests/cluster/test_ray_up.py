@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 
 import pytest
 from ruamel.yaml import YAML
@@ -19,6 +20,7 @@ pytestmark = [
     pytest.mark.skipif(os.geteuid() != 0, reason="sshd changes its user, which needs root"),
 ]
 
+RAY = "tmp/ray/session_2*"
 SSH_SERVER = """
 mount -t tmpfs -o mode=755 none /var && mkdir /var/empty
 ssh-keygen -q -t ed25519 -N '' -f ~/host_key
@@ -38,6 +40,14 @@ def allow_ssh(host, key):
     host.run("unshare", "--mount", "bash", "-c", SSH_SERVER, SERVERS / "sshd")
 
 
+def wait_for_ray(workers, head):
+    try:
+        wait_for(lambda: all(any(w.home.parent.glob(f"{RAY}/sockets/raylet")) for w in workers))
+    finally:
+        for log in head.home.parent.glob(f"{RAY}/logs/monitor.*"):
+            print(log.read_text()[-4000:], file=sys.stderr)
+
+
 def test_it_comes_up_and_runs_a_job_through_its_tunnel():
     with Site() as site:
         laptop, file = site.laptop, f"{HOME}/ray-up.yaml"
@@ -46,18 +56,19 @@ def test_it_comes_up_and_runs_a_job_through_its_tunnel():
         laptop.run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", f"{HOME}/.ssh/defectfarm")
         for host in (site.head, *workers):
             allow_ssh(host, (laptop.home / ".ssh/defectfarm.pub").read_text())
-        config = YAML(typ="safe").load(ROOT / "cluster/ray-up.yaml")
+        text = (ROOT / "cluster/ray-up.yaml").read_text().replace("YOUR_USER", "root")
+        names = ["HEAD_ADDRESS", "WORKER_ADDRESS_1", "WORKER_ADDRESS_2"]
+        for name, host in zip(names, [site.head, *workers], strict=True):
+            text = text.replace(name, host.address)
+        config = YAML(typ="safe").load(text)
         del config["docker"], laptop.environment["RAY_AUTH_TOKEN"]
-        config["auth"]["ssh_user"] = "root"
-        config["provider"]["head_ip"] = site.head.address
-        config["provider"]["worker_ips"] = [worker.address for worker in workers]
         (laptop.home / "ray-up.yaml").write_text(json.dumps(config))
         site.start_storage()
 
         laptop.run(CLIENT / "ray", "up", "--yes", file)
         token = (laptop.home / ".ray/auth_token").read_text()
+        wait_for_ray(workers, site.head)
         for worker in workers:
-            wait_for(lambda: "raylet" in worker.run("cat", "/proc/net/unix"), 300)  # noqa: B023
             assert (worker.home / ".ray/auth_token").read_text() == token
         assert "127.0.0.1:8265" in site.head.run("ss", "-Hltn")
 

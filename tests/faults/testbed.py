@@ -25,8 +25,9 @@ class Testbed:
 
     def start(self, *nodes, **head):
         line = [sys.executable, ROOT / "tests/faults/nodes.py", json.dumps(head)]
+        self.environment = {"DEFECTFARM_PRETEND_GPUS": "1"}
         self._cluster = self._spawn(line, **PIPES)
-        self.environment = LOOPBACK | {"RAY_ADDRESS": self._answer()}
+        self.environment |= LOOPBACK | {"RAY_ADDRESS": self._answer()}
         for node in nodes:
             self.change("add", **node)
 

@@ -123,6 +123,14 @@ def _without_calling_out() -> Iterator[None]:
         yield
 
 
+def keep_replica_on_loopback() -> None:
+    """Called as a Serve replica is built. Serve would open its gRPC port on every interface."""
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server  # type: ignore[attr-defined]
+    setattr(replica, "add_port_to_grpc_server", lambda server, _: add_port(server, "127.0.0.1:0"))  # noqa: B010
+
+
 @contextmanager
 def environment(**values: str) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
