@@ -3,10 +3,12 @@
 torch's own rendezvous store listens on every interface and asks for no token.
 """
 
+import os
 import socket
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import torch.distributed as dist
 from ray.train.backend import Backend
@@ -41,6 +43,7 @@ def _open_store() -> tuple[str, int]:
 
 
 def _join(host: str, port: int, backend: str, seconds: int) -> None:
+    _keep_gloo_on_the_nodes_address()
     context, timeout = ray.train.get_context(), timedelta(seconds=seconds)
     dist.init_process_group(
         backend,
@@ -49,3 +52,11 @@ def _join(host: str, port: int, backend: str, seconds: int) -> None:
         world_size=context.get_world_size(),
         timeout=timeout,
     )
+
+
+def _keep_gloo_on_the_nodes_address() -> None:
+    """It would listen where the host's name leads, which on Debian is a loopback address."""
+    own = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(one.address == own for one in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
