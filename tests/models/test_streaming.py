@@ -49,11 +49,11 @@ def test_joined_crops_read_as_if_they_were_copied_together(first, last, one_stre
 
 def test_a_data_sets_crops_are_not_copied_on_a_cpu(pairs, monkeypatch):
     preprocessing = pairs.preprocessing("frame", 16)
-    mapped = pairs.pixels(preprocessing)
+    mapped = pairs.pixels(preprocessing).copy()
     monkeypatch.setattr(type(pairs), "pixels", lambda *_: mapped)
     crops = ArrayCrops.of(pairs, preprocessing, torch.device("cpu"))
     assert crops[np.arange(1)].any()
-    mapped[0] = 0  # copy-on-write, so the file stays as it is
+    mapped[0] = 0
     assert not crops[np.arange(1)].any()
 
 
@@ -71,6 +71,7 @@ def test_a_job_learns_the_same_from_streamed_crops(kind, pairs, monkeypatch):
 def encoded(pairs, untrained_weights, monkeypatch, tmp_path):
     """The size of each batch that a backbone is given, from an empty cache on."""
     monkeypatch.setenv("DEFECTFARM_CACHE", str(tmp_path))
+    pairs.features_folder.delete()
     sizes, forward = [], Backbone.forward
     monkeypatch.setattr(
         Backbone, "forward", lambda self, images: sizes.append(len(images)) or forward(self, images)

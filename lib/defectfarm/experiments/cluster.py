@@ -83,16 +83,16 @@ class ClusterJob(Job):
             cluster=points.cluster.to_numpy()
         )
         (run.folder / "clusters.parquet").write_table(found)
-        pixels = dataset.pixels(preprocessing := self.preprocessing(dataset))
+        preprocessing = self.preprocessing(dataset)
         sections = [
             Section("Clusters", [pca_picture(points, {"cluster": "cluster"}, "The train split.")])
         ]
         sizes = {name: int((points.cluster == name).sum()) for name in self.names}
         for name in self.names:
-            rows = points.row[points.cluster == name][:_SHOWN]
+            rows = points.row[points.cluster == name][:_SHOWN].to_numpy()
             pictures = [
-                Picture.of_pixels(preprocessing.side_by_side(pixels[row]), dataset.table.image[row])
-                for row in rows
+                Picture.of_pixels(preprocessing.side_by_side(crop), dataset.table.image[row])
+                for row, crop in zip(rows, dataset.pixels_of(preprocessing, rows), strict=True)
             ]
             sections.append(Section(f"A random sample of {name}", [Gallery(pictures)]))
         verdict = [

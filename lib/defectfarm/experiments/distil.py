@@ -66,6 +66,7 @@ class DistilJob(TrainJob):
         trained = TrainedModel.load(run.unit_folder(Unit(unit.seed, _TEACHER).name))
         teacher = channels_last(trained.classifier, context.device)
         crops, rows = context.crops(dataset, trained.card.preprocessing), dataset.rows("train")
+        teacher.share_out(crops, rows, context)
         logits, embeddings = teacher.examine(crops, rows, teacher.precision)
         epochs = math.ceil(self.student_steps / math.ceil(len(rows) / 32))
         shared = {key: value for key, value in self.model_values().items() if key in _SHARED}

@@ -98,9 +98,10 @@ class TrainJob(Job):
             context.milestone(done / total, validation_scores)
 
         model.fit_with_checkpoints(replace(inputs, on_progress=on_progress), context)
+        scored = held_out_rows(dataset)
+        model.share_out(inputs.crops, scored, context)
         if context.rank > 0:
             return Outcome({})
-        scored = held_out_rows(dataset)
         predictions = model.predict(inputs.crops, scored).argmax(1)
         scores = held_out_scores(dataset, predictions)
         card = ModelCard(

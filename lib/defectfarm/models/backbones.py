@@ -1,4 +1,4 @@
-"""Pretrained networks, and their frozen features, which are computed once on a node."""
+"""Pretrained networks, and their frozen features, which are computed once in a cluster."""
 
 import math
 from typing import Any
@@ -17,9 +17,10 @@ from defectfarm.training.crops import Crops
 from defectfarm.training.devices import FloatPrecision, mixed_precision
 from defectfarm.training.inputs import Shape
 from defectfarm.training.tensors import as_images, resized
-from defectfarm.workspace.cache import cached_items
+from defectfarm.workspace.cache import cached_items, file_digest
 
 SIZE = 224
+_BATCH = {"cpu": 4, "cuda": 64}
 _PATCH = 14
 _SMALLEST_SIDE = 126
 
@@ -75,11 +76,11 @@ class Backbone(nn.Module):
     def features(
         self, crops: Crops, rows: Rows, precision: FloatPrecision, context: TrainContext
     ) -> Tensor:
-        """In float16. Each crop's are cached by its name, so any job on the node reuses them."""
-        file, device = weights_file(self.weights).resolve(), context.device
+        """In float16. Each crop's are cached by its name, so any job on any node reuses them."""
+        device = context.device
         layout = f"{crops.crop_shape} {self._crop_shape.views} {self.output_shape}"
-        kind = f"{type(self).__name__} {self.side} {precision} {device.type} {layout}"
-        batch = 64 if device.type == "cuda" else 4
+        kind = f"{type(self).__name__} {self.side} {precision} {layout}"
+        batch = _BATCH[device.type]
 
         @torch.no_grad()
         def compute(places: list[int], share_done: float) -> NDArray[np.float16]:
@@ -93,8 +94,9 @@ class Backbone(nn.Module):
             return found[: len(places)].half().cpu().numpy()
 
         found = np.empty((len(rows), *self.output_shape), np.float16)
-        key = f"{file} {file.stat().st_mtime} {kind}"
-        cached_items(key, crops.names(rows), found, compute, batch)
+        # It leaves out the device, so that a CPU can go on with what a GPU has computed.
+        key = f"{file_digest(weights_file(self.weights))} {kind}"
+        cached_items(key, crops.names(rows), found, compute, batch, crops.features_folder)
         return torch.from_numpy(found).to(device)
 
 

@@ -143,6 +143,9 @@ class Classifier(nn.Module):
         """Embeddings before any training, from a model that has them."""
         return None
 
+    def share_out(self, crops: Crops, rows: Rows, context: TrainContext) -> None:
+        """Every rank calls this, and computes its share of what the model caches for `rows`."""
+
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         for name, buffer in self.named_buffers():
             if name in weights:  # such as support vectors, whose number is learnt

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.evaluation.calibration import fit_temperature, softmax
@@ -13,7 +12,7 @@ from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.review import Evidence
 from defectfarm.registry.trained import TrainedModel
-from defectfarm.training.crops import ArrayCrops
+from defectfarm.training.crops import LazyCrops
 from defectfarm.training.inputs import FitInputs
 from defectfarm.workspace.runs import RunRecord
 
@@ -47,8 +46,8 @@ def out_of_fold(model: TrainedModel, dataset: Dataset, run: RunRecord) -> HeldOu
         return None
     names, places = np.unique(blocks[rows], return_inverse=True)
     folds = shuffled(np.arange(len(names)), 0)[places] % _FOLDS
-    crops = ArrayCrops.of(dataset, model.card.preprocessing, torch.device("cpu"))
-    logits = classifier.cross_validate(FitInputs(crops, rows, dataset.labels[rows]), folds)
+    crops, every = LazyCrops(dataset, model.card.preprocessing, rows), np.arange(len(rows))
+    logits = classifier.cross_validate(FitInputs(crops, every, dataset.labels[rows]), folds)
     return HeldOut(rows[is_imported], logits[is_imported], [False] * int(is_imported.sum()))
 
 

@@ -21,7 +21,7 @@ from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE, Review
 from defectfarm.registry.runtime import OnnxModel
 from defectfarm.registry.scoring import check_is_no_worse
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
-from defectfarm.training.crops import ArrayCrops
+from defectfarm.training.crops import LazyCrops
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
@@ -47,17 +47,16 @@ def promote(
     known_classes = list(compress(model.card.classes, model.classifier.seen))
     if len(known_classes) < 2:
         raise UserError(f"{unit} of {run.id} learnt only one class, so it was not promoted.")
-    pixels, by_view = dataset.pixels(model.card.preprocessing), model.card.preprocessing.by_view
+    cut, by_view = model.card.preprocessing, model.card.preprocessing.by_view
     runtime = OnnxModel(onnx := to_onnx(model.classifier))
-    sample = shuffled(dataset.rows("train"), 0)
-    difference = _checked_difference(model, runtime, pixels[sample[:_IMAGES_CHECKED]])
-    sample = sample[:_FAMILIAR_IMAGES]
+    sample = shuffled(dataset.rows("train"), 0)[:_FAMILIAR_IMAGES]
+    crops = LazyCrops(dataset, cut, sample)
+    difference = _checked_difference(model, runtime, crops.pixels[:_IMAGES_CHECKED])
     embedding = None
     if runtime.has_embedding:  # from torch, which finds a backbone's features in the cache
-        crops = ArrayCrops.of(dataset, model.card.preprocessing, torch.device("cpu"))
-        embedding = model.classifier.examine(crops, sample, "float32")[1]
+        embedding = model.classifier.examine(crops, np.arange(len(sample)), "float32")[1]
     references, blocks = (
-        descriptors(by_view(pixels[sample]), embedding),
+        descriptors(by_view(crops.pixels), embedding),
         dataset.table.block.to_numpy()[sample],
     )
     ood_tests = {
@@ -69,9 +68,9 @@ def promote(
     if not cross_validated and len(rows := dataset.labelled("validation")):
         logits, unusual = [], []
         for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
-            outputs = runtime.run(pixels[part])
+            outputs = runtime.run(pixels := dataset.pixels_of(cut, part))
             logits.append(outputs["logits"])
-            unusual += unfamiliar(ood_tests, by_view(pixels[part]), outputs.get("embedding"))
+            unusual += unfamiliar(ood_tests, by_view(pixels), outputs.get("embedding"))
         validation = HeldOut(rows, np.concatenate(logits), unusual)
         best = zip(rows.tolist(), validation.logits.argmax(1), strict=True)
         predictions = {row: model.card.classes[code] for row, code in best}

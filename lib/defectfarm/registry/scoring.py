@@ -75,9 +75,9 @@ def _check_matches_no_training_crop(bundle: Bundle, dataset: Dataset) -> None:
 
 
 def predict_rows(bundle: Bundle, dataset: Dataset, rows: Rows) -> list[Prediction]:
-    predictor, pixels = Predictor.open(bundle), dataset.pixels(bundle.record.preprocessing)
+    predictor, cut = Predictor.open(bundle), bundle.record.preprocessing
     parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
-    return [answer for part in parts for answer in predictor.predict(pixels[part])]
+    return [answer for part in parts for answer in predictor.predict(dataset.pixels_of(cut, part))]
 
 
 def scores_by_name(

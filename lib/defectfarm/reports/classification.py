@@ -61,19 +61,20 @@ def confusion_section(answers: SplitPredictions) -> Section:
 
 
 def errors_section(answers: SplitPredictions, method: str, preprocessing: Preprocessing) -> Section:
-    pixels = answers.dataset.pixels(preprocessing)
     predictions, truth, rows = answers.predictions[method], answers.truth, answers.rows
     misses = (predictions != truth).sum(0)
     worst = np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
     # Classes take turns, so that a large one does not fill the gallery.
     turn = pd.Series(worst).groupby(truth[worst]).cumcount().to_numpy()
     pictures = []
-    for image in worst[np.argsort(turn, kind="stable")][:_ERRORS_SHOWN]:
+    shown = worst[np.argsort(turn, kind="stable")][:_ERRORS_SHOWN]
+    crops = answers.dataset.pixels_of(preprocessing, rows[shown])
+    for image, crop in zip(shown, crops, strict=True):
         wrong = predictions[:, image][predictions[:, image] != truth[image]]
         caption = (
             f"{answers.classes[truth[image]]} → {answers.classes[np.bincount(wrong).argmax()]}\n"
             + answers.dataset.table.image.iloc[rows[image]].rpartition("/")[2]
         )
-        pictures.append(Picture.of_pixels(preprocessing.side_by_side(pixels[rows[image]]), caption))
+        pictures.append(Picture.of_pixels(preprocessing.side_by_side(crop), caption))
     text = "The images that most seeds got wrong, as true class → answer." if pictures else "None."
     return Section(f"Errors of {method}", [text, Gallery(pictures)])

@@ -72,6 +72,10 @@ class TrainContext:
             dist.all_gather(gathered, tensor)
         return gathered
 
+    def wait_for_all(self) -> None:
+        # Reading the result is what makes a GPU's worker wait.
+        self.gather(torch.zeros(1, device=self.device))[-1].item()
+
     def share(self, batch: torch.Tensor, axis: int = 0) -> torch.Tensor:
         """This rank's part of a batch that every rank has drawn alike."""
         return batch[(slice(None),) * axis + (slice(self.rank, None, self.world_size),)]

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.preprocessing import Pixels, Preprocessing
 from defectfarm.data.store.datasets import Dataset, Rows
+from defectfarm.workspace.storage import Location
 
 _SHARE_OF_A_GPU = 1 / 8
 """Four actors share a GPU by default, and their networks need room too."""
@@ -29,6 +30,8 @@ class Crops(ABC):
     crop_shape: tuple[int, ...]
     streams: bool
     """Whether they are too many to stay on the device."""
+    features_folder: Location | None = None
+    """Where nodes share the features of these crops."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -90,7 +93,9 @@ class ArrayCrops(Crops):
         # torch warns that the array is read-only. Only copies of its rows are handed out.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             pixels = torch.from_numpy(mapped)
-        return cls(pixels, device, partial(dataset.crop_names, preprocessing))
+        crops = cls(pixels, device, partial(dataset.crop_names, preprocessing))
+        crops.features_folder = dataset.features_folder
+        return crops
 
     def __len__(self) -> int:
         return len(self._pixels)
@@ -109,6 +114,31 @@ class ArrayCrops(Crops):
         return self._held.index_select(0, rows.to(self._held.device))
 
 
+class LazyCrops(Crops):
+    """Some rows of a data set, numbered from 0, on the CPU. They are decoded on first use."""
+
+    device = torch.device("cpu")
+    streams = False
+
+    def __init__(self, dataset: Dataset, preprocessing: Preprocessing, rows: Rows) -> None:
+        self._dataset, self._preprocessing, self._rows = dataset, preprocessing, rows
+        self.crop_shape = (preprocessing.size, preprocessing.size, preprocessing.planes)
+        self.features_folder = dataset.features_folder
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def names(self, rows: Rows) -> list[bytes]:
+        return self._dataset.crop_names(self._preprocessing, self._rows[rows])
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        return self._dataset.pixels_of(self._preprocessing, self._rows)
+
+    def _read(self, rows: Tensor) -> Tensor:
+        return torch.from_numpy(self.pixels).index_select(0, rows)
+
+
 class JoinedCrops(Crops):
     """Chosen rows of several sources, numbered one after another and not copied."""
 
@@ -117,6 +147,7 @@ class JoinedCrops(Crops):
         self._starts = np.cumsum([0, *(len(rows) for _, rows in self._parts)])
         self.device, self.crop_shape = self._parts[0][0].device, self._parts[0][0].crop_shape
         self.streams = any(crops.streams for crops, _ in self._parts)
+        self.features_folder = self._parts[0][0].features_folder
 
     def __len__(self) -> int:
         return int(self._starts[-1])

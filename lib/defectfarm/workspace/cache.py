@@ -19,6 +19,8 @@ from platformdirs import user_cache_path
 
 from defectfarm import __version__
 from defectfarm.errors import StorageError
+from defectfarm.workspace.shared_cache import SharedCache
+from defectfarm.workspace.storage import Location
 
 _DEFAULT_LIMIT_GB = 20
 _SECONDS_IN_USE = 600
@@ -39,14 +41,36 @@ def cached_array(
     return array
 
 
+def array_if_cached(key: str) -> NDArray[Any] | None:
+    with _naming_failure(), suppress(FileNotFoundError):
+        array: NDArray[Any] = np.load(_file(key, ".npy"), mmap_mode="r")
+        return array
+    return None
+
+
+def file_digest(path: Path) -> str:
+    """A hash of the file's content, which a node reads only once."""
+    status = path.stat()
+    note = _file(f"{path.resolve()} {status.st_size} {status.st_mtime_ns}", ".sha256")
+    with node_lock(str(note)), _naming_failure():
+        if not (note.exists() and note.stat().st_size):
+            with path.open("rb") as file:
+                note.write_text(hashlib.file_digest(file, "sha256").hexdigest())
+        return note.read_text()
+
+
 def cached_items(
     key: str,
     names: Sequence[bytes],
     into: NDArray[Any],
     compute: Callable[[list[int], float], NDArray[Any]],
     batch: int,
+    shared_in: Location | None = None,
 ) -> None:
-    """Fills `into` with a row for each name. `compute` takes places, and the share that is done."""
+    """Fills `into` with a row for each name. `compute` takes places, and the share that is done.
+
+    Nodes that name the same folder as `shared_in` use each other's rows.
+    """
     path = _file(key, ".db")
     with _naming_failure():
         _evict_oldest(path.parent)
@@ -65,13 +89,19 @@ def cached_items(
 
             # Each process takes its own order and looks again, so that several share the work.
             waiting = list(filter(is_missing, range(len(names))))
-            random.Random(os.getpid()).shuffle(waiting)
+            if not waiting:
+                return
+            random.Random().shuffle(waiting)
+            shared = SharedCache(shared_in, path.stem, store)
+            shared.fetch()
             total, left = len(waiting), iter(waiting)
             while places := list(islice(filter(is_missing, left), batch)):
                 into[places] = compute(places, 1 - (length_hint(left) + len(places)) / total)
                 with store:
                     rows = [(names[place], into[place].tobytes()) for place in places]
                     store.executemany("INSERT OR IGNORE INTO items VALUES (?, ?)", rows)
+                shared.add(rows)
+            shared.send()
 
 
 @contextmanager

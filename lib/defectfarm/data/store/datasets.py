@@ -20,7 +20,7 @@ from defectfarm.data.images import Frame
 from defectfarm.data.preprocessing import MAIN_VIEW, Pixels, Preprocessing
 from defectfarm.data.store.records import INDEX, DatasetRecord
 from defectfarm.errors import UserError, suggestion
-from defectfarm.workspace.cache import cached_array, node_lock
+from defectfarm.workspace.cache import array_if_cached, cached_array, node_lock
 from defectfarm.workspace.machine import cores
 from defectfarm.workspace.storage import Location, find_entry, home
 
@@ -161,9 +161,23 @@ class Dataset:
 
     def pixels(self, preprocessing: Preprocessing) -> Pixels:
         """Every row's crop. It is decoded once on a node and shared by all of its processes."""
-        fill = partial(self._cut_crops, preprocessing)
+        fill = partial(self._cut_crops, preprocessing, self.table)
         shape = (self.record.rows, preprocessing.size, preprocessing.size, preprocessing.planes)
         return cached_array(self.pixels_key(preprocessing), shape, np.uint8, fill)
+
+    def pixels_of(self, preprocessing: Preprocessing, rows: Rows) -> Pixels:
+        """Only these rows' crops are decoded, and none if the node has them."""
+        if (cached := array_if_cached(self.pixels_key(preprocessing))) is not None:
+            return cached[rows]
+        shape = (len(rows), preprocessing.size, preprocessing.size, preprocessing.planes)
+        table = self.table.iloc[rows].reset_index(drop=True)
+        self._cut_crops(preprocessing, table, pixels := np.empty(shape, np.uint8))
+        return pixels
+
+    @property
+    def features_folder(self) -> Location:
+        """Where nodes leave the features of its crops for each other."""
+        return self.folder / "features"
 
     def pixels_key(self, preprocessing: Preprocessing) -> str:
         return f"{self.record.version} {preprocessing.model_dump_json()}"
@@ -197,9 +211,9 @@ class Dataset:
         tables = [(self.folder / "frames" / name / FRAME_FACTS).read_table() for name in imports]
         return pd.concat(tables).drop_duplicates("frame").set_index("frame")
 
-    def _cut_crops(self, preprocessing: Preprocessing, pixels: Pixels) -> None:
+    def _cut_crops(self, preprocessing: Preprocessing, table: pd.DataFrame, pixels: Pixels) -> None:
         """Each thread writes its own crops, so none pile up in memory behind a slow disk."""
-        places, further = positions(self.table), preprocessing.further_views
+        places, further = positions(table), preprocessing.further_views
         files = lru_cache(_SHARDS_KEPT)(self.files)
         columns = [
             view_column(n, view) for view in (MAIN_VIEW, *further) for n in ("shard", "frame")
@@ -212,7 +226,7 @@ class Dataset:
                 pixels[row] = preprocessing.apply(frame, places[row], named)
 
         with ThreadPoolExecutor(cores()) as pool:
-            for _, defects in self.table[columns].groupby("shard"):
+            for _, defects in table[columns].groupby("shard"):
                 by_frames, numbers = defects.groupby(columns).indices, defects.index.to_numpy()
                 frames = [[files(s)[frame] for s, frame in batched(key, 2)] for key in by_frames]
                 list(pool.map(cut, frames, [numbers[i] for i in by_frames.values()]))

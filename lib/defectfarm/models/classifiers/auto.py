@@ -59,6 +59,9 @@ class Auto(Classifier):
             return None
         return self._learner(_FROZEN).embed_unlabelled(crops, rows, context)
 
+    def share_out(self, crops: Crops, rows: Rows, context: TrainContext) -> None:
+        self.chosen.share_out(crops, rows, context)
+
     def learn(self, inputs: FitInputs, context: TrainContext) -> None:
         if len(inputs.rows) >= self._next_trial_at and not self._is_past_trials(inputs):
             self._choose(inputs, context)
@@ -72,7 +75,7 @@ class Auto(Classifier):
 
     def _choose(self, inputs: FitInputs, context: TrainContext) -> None:
         is_first, self._next_trial_at = not self._next_trial_at, 2 * len(inputs.rows)
-        if cause := _why_no_weights():
+        if cause := _why_a_rank_has_no_weights(context):
             self._reason = f"DINOv2 could not be tried. {cause}"
             return
         if len(inputs.rows) < FEWEST_LABELS or len(set(inputs.labels)) < 2:
@@ -124,6 +127,15 @@ class Auto(Classifier):
         self._switch_to(state["name"])
         self._reason, self._next_trial_at = state["reason"], state["next_trial_at"]
         self.chosen.load_training_state(state["chosen"])
+
+
+def _why_a_rank_has_no_weights(context: TrainContext) -> str:
+    """All ranks must take the same branch, or some would wait for the others for ever."""
+    cause = _why_no_weights()
+    lacks = torch.cat(context.gather(torch.tensor([float(bool(cause))], device=context.device)))
+    if cause or not lacks.any():
+        return cause
+    return f"The worker of rank {int(lacks.argmax())} cannot find the weights {DINOV2}."
 
 
 def _why_no_weights() -> str:

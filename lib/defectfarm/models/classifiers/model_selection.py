@@ -42,6 +42,9 @@ def compare(
     order = order[np.argsort(inputs.labels[order], kind="stable")]
     is_weighed = _TOO_FEW_TO_WEIGH < len(inputs.rows) < len(inputs.unlabelled)
     pool = random.permutation(inputs.unlabelled)[: _POOL_SAMPLE * is_weighed]
+    if context.world_size > 1:
+        for rival in rivals(_EPOCHS):
+            rival.share_out(inputs.crops, np.concatenate([inputs.rows[order], pool]), context)
     alone = TrainContext(context.device, progress=context.progress, batcher=context.batcher)
     rights, weights = [], []
     for fold in range(min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(order)))):

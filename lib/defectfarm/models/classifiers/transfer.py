@@ -53,12 +53,12 @@ class _CachedFeatures:
 
 
 class Frozen(Classifier):
-    """Features are computed once on a node, so a round takes a second."""
+    """Features are computed once, so a round takes a second."""
 
     Config = FrozenConfig
     backbone_type: type[Pooled]
     usual_size = USUAL_SIZE
-    data_parallel = True  # each worker finds the same head
+    data_parallel = True  # the workers share out the features, and each finds the same head
     projection: Tensor
 
     def __init__(self, shape: Shape, config: Any) -> None:
@@ -86,8 +86,18 @@ class Frozen(Classifier):
         embedding = self.head.standardised(features) @ self.projection
         return {"logits": self.of_seen_classes(self.head(features)), "embedding": embedding}
 
+    def share_out(self, crops: Crops, rows: Rows, context: TrainContext) -> None:
+        """Once all have met, the others' features are in the cache."""
+        if context.world_size > 1:
+            # They meet often, since a worker that waits for long is taken to have failed.
+            for part in np.array_split(rows, 1 + len(rows) // (context.world_size * _ROWS_AT_ONCE)):
+                own = context.share(torch.tensor(part)).numpy()
+                self.backbone.features(crops, own, self.precision, context)
+                context.wait_for_all()
+
     def learn(self, inputs: FitInputs, context: TrainContext) -> None:
         self._context = context
+        self.share_out(inputs.crops, inputs.rows, context)
         read = partial(self._features, inputs.crops)
         is_few = len(inputs.rows) <= 2 * _ROWS_AT_ONCE
         features = read(inputs.rows) if is_few else _CachedFeatures(read, inputs.rows)
