@@ -8,6 +8,7 @@ import torch
 
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.experiments.execution import fixed_threads
+from defectfarm.experiments.gpu_memory import explaining_a_full_gpu
 from defectfarm.experiments.job import Job, Unit
 from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
@@ -48,7 +49,7 @@ def _probe(job: Job, unit: Unit, dataset: Dataset, device: torch.device) -> Esti
 
     began = perf_counter()
     try:
-        with fixed_threads(job):
+        with fixed_threads(job), explaining_a_full_gpu(job):
             job.run_unit(unit, dataset, TrainContext(device, progress=progress), Run(Location("")))
     except _ProbeOverError:
         (last, done), timed = marks[-1], [(at, share) for at, share in marks if share is not None]

@@ -25,9 +25,9 @@ def explaining_a_full_gpu(job: Job) -> Iterator[None]:
 
 def _advice(job: Job) -> str:
     settings = job.resolved()
-    found = {key: settings[key] for key in _KEYS if key in settings}
-    if generator := settings.get("generator"):
-        found |= {f"generator.{key}": generator[key] for key in _GENERATOR_KEYS}
+    generator = settings.get("generator", {})
+    found = {f"generator.{key}": generator[key] for key in _GENERATOR_KEYS if key in generator}
+    found |= {key: settings[key] for key in _KEYS if key in settings}
     named = [
         f"{key} (now {value})" if isinstance(value, int) else key
         for key, value in found.items()

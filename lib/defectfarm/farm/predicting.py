@@ -1,4 +1,4 @@
-"""Spreads the predictions of a large source over the cluster's free CPUs."""
+"""Spreads the predictions of a large source over the cluster's free CPUs, or its free GPUs."""
 
 import os
 from collections import deque
@@ -10,13 +10,16 @@ from typing import Any
 import pandas as pd
 import ray
 
+from defectfarm.farm.actors import fetch
 from defectfarm.farm.startup import ray_session
 from defectfarm.registry.batch import Answered, answer_rows, file_columns, in_parts
 from defectfarm.registry.bundles import Bundle
-from defectfarm.registry.predictor import Answers, Predictor
+from defectfarm.registry.predictor import ONNX, Answers, Predictor
+from defectfarm.registry.runtime import LARGE_MODEL_BYTES, can_use_a_gpu
 from defectfarm.workspace.storage import Location
 
 _ROWS_A_TASK = 1024
+_GPUS_A_TASK = 0.25
 _NEEDED = ["image", "pixel_x", "pixel_y", "problem"]
 
 
@@ -24,11 +27,14 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
     """In order, with few parts under way at once. What no worker can do is done here."""
 
     def finished(rows: pd.DataFrame, task: Any) -> Answered:
-        answers = task and ray.get(task)
-        return rows, answers or answer_rows(_predictor(bundle.folder, 0), rows)
+        answers = task and fetch(task)
+        return rows, answers or answer_rows(_predictor(bundle.folder, 0, False), rows)
 
     with ray_session():
-        cpus, remote = int(ray.available_resources().get("CPU", 0)), ray.remote(_answer)
+        free = ray.available_resources()
+        cpus, gpus = int(free.get("CPU", 0)), _gpus_a_task(bundle, free.get("GPU", 0))
+        # Ray would otherwise start a process, and load the model, for each task on a GPU.
+        remote = ray.remote(num_gpus=gpus, max_calls=0)(_answer)
         under_way: deque[tuple[pd.DataFrame, Any]] = deque()
         for rows in in_parts(table, _ROWS_A_TASK):
             # A slice would carry the whole table's text with it.
@@ -42,6 +48,12 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
             yield finished(*under_way.popleft())
 
 
+def _gpus_a_task(bundle: Bundle, free: float) -> float:
+    """A small model is quicker than decoding its images, so it does better on every CPU."""
+    is_possible = free >= _GPUS_A_TASK and can_use_a_gpu()
+    return _GPUS_A_TASK if is_possible and len(bundle.read(ONNX)) > LARGE_MODEL_BYTES else 0
+
+
 def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Answers | None:
     """None from a node that cannot see the model or the images."""
     rows = pd.DataFrame(columns)
@@ -49,9 +61,9 @@ def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Ans
         rows[name] = [str(Path(folder, path)) for path in columns[name]]
     if not bundle.exists() or not any(map(os.path.isfile, rows.path)):
         return None
-    return answer_rows(_predictor(bundle, 1), rows)
+    return answer_rows(_predictor(bundle, 1, bool(ray.get_gpu_ids())), rows)
 
 
 @lru_cache(1)
-def _predictor(folder: Location, threads: int) -> Predictor:
-    return Predictor.open(Bundle.load(folder), threads)
+def _predictor(folder: Location, threads: int, gpu: bool) -> Predictor:
+    return Predictor.open(Bundle.load(folder), threads, gpu)

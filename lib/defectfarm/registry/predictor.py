@@ -15,7 +15,6 @@ from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
 from defectfarm.registry.bundles import Bundle, BundleRecord
 from defectfarm.registry.runtime import OnnxModel
-from defectfarm.registry.runtime import can_use_a_gpu as can_use_a_gpu
 
 ONNX = "model.onnx"
 FAMILIAR = "familiar.safetensors"
