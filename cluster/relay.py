@@ -12,9 +12,10 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-PROGRESS, RESULT, FILES = (
-    f"--- defectfarm: {part} ---" for part in ("progress", "result", "files")
-)
+PROGRESS = "--- defectfarm: progress ---"
+RESULT = "--- defectfarm: result ---"
+FILES = "--- defectfarm: files ---"
+EXIT_CODE = "--- defectfarm: exit code ---"
 _OUTPUT_OPTIONS = ("--out", "--maps")
 _BYTES_A_LINE = 3 * 2**14  # Ray sends the log in whole lines, and limits a message's size
 
@@ -37,6 +38,8 @@ def main(arguments: list[str]) -> int:
             arguments[place] = str(Path(folder, str(place), path.resolve().name))
         line = [sys.executable, "-m", "defectfarm", *arguments]
         command = subprocess.run(line, stdout=subprocess.PIPE, text=True)
+        if command.returncode < 0:
+            sys.exit(f"The command was ended by signal {-command.returncode}.")
         result = command.stdout
         for place, path in given.items():
             result = result.replace(arguments[place], str(path))
@@ -44,6 +47,7 @@ def main(arguments: list[str]) -> int:
         if given:
             print(FILES)
             _print_zipped(Path(folder))
+    print(EXIT_CODE, command.returncode, sep="\n")
     return command.returncode
 
 

@@ -20,9 +20,10 @@ import aiohttp
 import yaml  # type: ignore[import-untyped]
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
-from relay import FILES, PROGRESS, RESULT, outputs
+from relay import EXIT_CODE, FILES, PROGRESS, RESULT, outputs
 
 ROOT = Path(__file__).resolve().parents[1]
+_HEADINGS = (PROGRESS, RESULT, FILES, EXIT_CODE)
 
 
 def main(given: list[str]) -> int | str:
@@ -42,15 +43,15 @@ def main(given: list[str]) -> int | str:
         entrypoint=shlex.join(["python", "cluster/relay.py", *arguments]), runtime_env=_upload()
     )
     try:
-        files = asyncio.run(_follow(client, job))
+        code, files = asyncio.run(_follow(client, job))
     except KeyboardInterrupt, RuntimeError, OSError, aiohttp.ClientError:
         return f"The job goes on. `ray job logs {job}` shows it, and `ray job stop {job}` stops it."
-    ending = client.get_job_info(job)
-    if ending.driver_exit_code is None or ending.driver_exit_code < 0:
+    if code is None:
+        ending = client.get_job_info(job)
         return f"Error: The job's status is {ending.status}. {ending.message}"
     if files:
         _unpack(files, targets)
-    return ending.driver_exit_code
+    return code
 
 
 def _upload() -> dict[str, object]:
@@ -59,17 +60,22 @@ def _upload() -> dict[str, object]:
     return {**settings, "working_dir": str(ROOT), "py_modules": modules}
 
 
-async def _follow(client: JobSubmissionClient, job: str) -> bytes:
-    """Prints the progress and the result, without Ray's lines before them. Returns the files."""
+async def _follow(client: JobSubmissionClient, job: str) -> tuple[int | None, bytearray]:
+    """Prints the progress and the result, without Ray's lines before them.
+
+    Returns the exit code, or None if the command never came to its end, and the zipped files.
+    """
     heading, files = None, bytearray()
     async for line in _lines(client.tail_job_logs(job)):
-        if line in (PROGRESS, RESULT, FILES):
-            heading = line
+        if line.endswith(_HEADINGS):  # a progress bar may leave its line open
+            heading = next(filter(line.endswith, _HEADINGS))
+        elif heading == EXIT_CODE:  # Ray would take seconds more to say that the job has ended
+            return int(line), files
         elif heading == FILES:
             files += base64.b64decode(line)
         elif heading:
             print(line, file=sys.stdout if heading == RESULT else sys.stderr, flush=True)
-    return bytes(files)
+    return None, files
 
 
 async def _lines(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
@@ -80,7 +86,7 @@ async def _lines(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
             yield line
 
 
-def _unpack(files: bytes, targets: dict[int, Path]) -> None:
+def _unpack(files: bytearray, targets: dict[int, Path]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         zipfile.ZipFile(io.BytesIO(files)).extractall(folder)
         for place, target in targets.items():

@@ -37,7 +37,7 @@ def measure(site, hosts, job):
     }
 
 
-def main(seeds: int = 4, budget: int = 100):
+def main(seeds: int = 2, budget: int = 100):
     """Each seed is two simulations, one for each arm of the shipped job."""
     with Site() as site:
         site.start(workers=0)

@@ -7,6 +7,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 import ray
+from ray.autoscaler._private.commands import AUTH_TOKEN_REMOTE_PATH
+from ray.autoscaler._private.docker import docker_start_cmds
 from ray.serve.schema import ServeDeploySchema
 from ruamel.yaml import YAML
 
@@ -46,6 +48,21 @@ def test_kuberay_accepts(name):
 def test_ray_up_accepts():
     schema = json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
     jsonschema.validate(read("ray-up.yaml"), schema)
+
+
+def test_ray_up_mounts_the_token_where_the_images_user_looks_for_it():
+    """Ray's own code makes the container's command, from the HOME that the image states."""
+    image, docker = (CLUSTER / "Dockerfile").read_text(), read("ray-up.yaml")["docker"]
+    [user], [home] = (
+        re.findall(r"^USER (.+)", image, re.M),
+        re.findall(r"^ENV HOME=(.+)", image, re.M),
+    )
+    mounts = {AUTH_TOKEN_REMOTE_PATH: "token"}
+    line = docker_start_cmds(
+        "me", docker["image"], mounts, "c", docker["run_options"], "c", home, "docker"
+    )
+    assert f":/home/{user}/.ray/auth_token " in line
+    assert "NVIDIA_VISIBLE_DEVICES=all" in line
 
 
 def test_the_service_is_a_serve_config_and_needs_a_key(monkeypatch):

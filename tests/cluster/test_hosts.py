@@ -8,7 +8,7 @@ import pytest
 
 from tests.cluster.hosts import HOME, output_of
 from tests.cluster.site import Site, needs_servers, result_of
-from tests.helpers import TINY_GENERATOR, needs_namespaces, wait_for
+from tests.helpers import TINY_GENERATOR, needs_namespaces
 
 pytestmark = [needs_namespaces, needs_servers]
 slow = pytest.mark.slow
@@ -16,7 +16,15 @@ slow = pytest.mark.slow
 SMALL = ["dataset=wafers", "model=compact", "size=16"]
 SIMULATION = ["run", "simulate", *SMALL, "start=20", "budget=40", "seeds=1", "epochs=2"]
 LONG = ["model=mlp", "checkpoint_seconds=1", "--json"]
-LONG_SIMULATION = [*SIMULATION, "budget=100", "epochs=300", "seeds=4", *LONG]
+LONG_SIMULATION = [
+    *SIMULATION,
+    "start=50",
+    "query=25",
+    "budget=100",
+    "epochs=100",
+    "seeds=5",
+    *LONG,
+]
 
 
 @pytest.fixture(scope="module")
@@ -135,18 +143,17 @@ def test_nothing_calls_out(site):
 def test_a_simulation_outlives_the_storage_and_a_link_with_the_same_curves(site):
     driver = site.submit(*LONG_SIMULATION)
     run = until(driver, r"^Run (\S+)")[1]
-    early = wait_for(lambda: units(site, run))
+    until(driver, r"[1-9] of 10 done")
+    site.set_link(site.workers[0], "down")
+    early = units(site, run)
     site.kill_storage()
+    assert len(early) < 9, "both workers still had work"
     until(driver, "The workspace does not answer")
     site.start_storage()
-    until(driver, r"\d of 8 done")
-    site.set_link(site.workers[0], "down")
-    later = units(site, run)
-    assert len(later) < 7, "both workers still had work"
     result_of(driver)
     final = units(site, run)
-    assert len(final) == 8
-    assert final == final | early | later
+    assert len(final) == 10
+    assert {name: final[name] for name in early} == early
 
     site.replace(site.workers[0])
     undisturbed = result_of(site.submit(*LONG_SIMULATION))["run"]
@@ -158,11 +165,10 @@ def test_a_simulation_outlives_the_storage_and_a_link_with_the_same_curves(site)
 
 @slow
 def test_training_on_two_nodes_goes_on_when_a_cut_off_worker_is_replaced(site):
-    job = ["run", "train", *SMALL, "epochs=150", "workers=2", *LONG]
+    job = ["run", "train", *SMALL, "epochs=100", "workers=2", *LONG]
     driver = site.submit(*job)
     run = until(driver, r"^Run (\S+)")[1]
-    checkpoint = ["fetch", run, "units/seed0/checkpoint.pt", "--out", f"{HOME}/checkpoint"]
-    wait_for(lambda: site.here(*checkpoint), ignoring=AssertionError)
+    until(driver, "seed0: ")
     site.set_link(site.workers[0], "down")
     assert not units(site, run)
     site.replace(site.workers[0])

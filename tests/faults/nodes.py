@@ -8,21 +8,6 @@ from ray.cluster_utils import Cluster
 
 from defectfarm.farm.startup import loopback_only
 
-
-def allow_autoscaling(cluster, resources, count):
-    """Publishes what an autoscaler would. The test then adds the node itself."""
-    from ray import _raylet
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig
-
-    config = ClusterConfig(node_group_configs=[{"resources": resources, "max_count": count}])
-    cluster.head_node.get_gcs_client().internal_kv_put(
-        _raylet.GCS_AUTOSCALER_CLUSTER_CONFIG_KEY.encode(),
-        config.SerializeToString(),
-        True,
-        _raylet.GCS_AUTOSCALER_STATE_NAMESPACE.encode(),
-    )
-
-
 if __name__ == "__main__":
     with loopback_only():
         head = {"num_cpus": 0, "include_dashboard": False, "no_monitor": True}
@@ -39,9 +24,7 @@ if __name__ == "__main__":
             if action == "add":
                 os.chdir(options.pop("cwd", "."))
                 nodes.append(cluster.add_node(include_log_monitor=False, **options))
-            elif action == "remove":
-                cluster.remove_node(nodes.pop(), allow_graceful=False)
             else:
-                allow_autoscaling(cluster, **options)
+                cluster.remove_node(nodes.pop(), allow_graceful=False)
             print("=", flush=True)
         cluster.shutdown()

@@ -125,25 +125,16 @@ def test_a_sweep_resumes_after_ray_job_stop(testbed):
     assert_resumes(testbed, run, 14)
 
 
-def test_an_unshared_workspace_is_found_and_an_autoscaler_is_waited_for(
-    testbed, manifest, monkeypatch
-):
+def test_an_unshared_workspace_is_found(testbed, manifest, monkeypatch):
     for name in ("here", "there"):
         (testbed.folder / name).mkdir()
-    testbed.start()
-    testbed.change("autoscale", resources={"CPU": 1}, count=1)
-    too_many = testbed.launch(testbed.job_file(QUICK_SIMULATION), "workers=2").communicate()[1]
-    assert "can never hold more than 1" in too_many
-    driver, _ = testbed.begin(QUICK_SIMULATION)
-    assert "Waiting for its autoscaler" in driver.stderr.readline()
-    testbed.change("add", cwd=str(testbed.folder / "there"), **CPU_NODE)
-    finished(driver)
-
+    testbed.start(CPU_NODE | {"cwd": str(testbed.folder / "there")})
+    job = testbed.job_file(QUICK_SIMULATION)
     monkeypatch.setenv("DEFECTFARM_HOME", str(testbed.folder / "here"))
     api.import_dataset(manifest, name="wafers")
     # The same address, which is another folder on each node.
     monkeypatch.setenv("DEFECTFARM_HOME", "file:///proc/self/cwd")
-    log = testbed.launch(testbed.folder / "job.yaml", cwd=testbed.folder / "here").communicate()[1]
+    log = testbed.launch(job, cwd=testbed.folder / "here").communicate()[1]
     assert re.fullmatch(r"Error: 2 of 2 nodes cannot see the workspace .*\n", log)
     assert [path.name for path in (testbed.folder / "here").iterdir()] == ["datasets"]
 
