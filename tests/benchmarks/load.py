@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
+from itertools import cycle
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -62,11 +63,12 @@ def inference(files):
 def load(url, body, headers, seconds, connections=16, check=lambda reply: None):
     """Each connection asks again as soon as it is answered. Returns (status, seconds) pairs.
 
-    A lost connection has the status 0.
+    A lost connection has the status 0. Given a list of URLs, the connections share them evenly.
     """
+    urls = cycle([url] if isinstance(url, str) else url)
     results, end = [], time.perf_counter() + seconds
 
-    async def client(http):
+    async def client(http, url):
         while (start := time.perf_counter()) < end:
             try:
                 async with http.post(url, data=body, headers=headers) as reply:
@@ -81,7 +83,7 @@ def load(url, body, headers, seconds, connections=16, check=lambda reply: None):
     async def clients():
         limits = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout(60)}
         async with aiohttp.ClientSession(**limits) as http:
-            await asyncio.gather(*(client(http) for _ in range(connections)))
+            await asyncio.gather(*(client(http, next(urls)) for _ in range(connections)))
 
     asyncio.run(clients())
     return np.array(results)

@@ -4,10 +4,12 @@ pip install '.[benchmarks]' && python -m tests.benchmarks.serve_speed DATA
 """
 
 import json
+import secrets
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +22,14 @@ from tritonclient.http import InferenceServerClient, InferInput
 from defectfarm import api
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.calibration import softmax
-from defectfarm.farm.startup import private_ray
+from defectfarm.farm.startup import environment, private_ray
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.training.crops import ArrayCrops
 from tests.benchmarks.bare import Bare
 from tests.benchmarks.harness import ROOT, cold_workspace, show, timed
 from tests.benchmarks.load import NOISE, form, load, promote_the_papers_network, rate, server
+from tests.benchmarks.serve_modes import MODES, listeners, on_a_shared_socket, served
 
 SECONDS = 20
 MANY = 64
@@ -108,20 +111,41 @@ def overload(url):
     )
 
 
-def behind_the_proxy():
+@contextmanager
+def deployed():
     """As on a cluster."""
-    with private_ray():
-        url = api.deploy(port=0, replicas=2)["address"] + "/v1/models/paper/predict"
-        show(proxied_one=rate(url, NOISE, {}, SECONDS))
-        show(proxied_many=rate(url, *form([NOISE] * MANY), SECONDS))
-        api.stop_serving()
+    yield [api.deploy(port=0, replicas=2)["address"]]
+    api.stop_serving()
 
 
-def main(data: Path, only_the_proxy: bool = False):
+def ways_in(seconds):
+    """Two replicas behind each way in, one image a request, with a key."""
+    key = secrets.token_hex(16)
+    ways = {"gateway": deployed(), "shared_socket": on_a_shared_socket(key, 2)}
+    with environment(DEFECTFARM_API_KEY=key), private_ray():
+        for way, running in (ways | {mode: served(mode, key, 2) for mode in MODES}).items():
+            with running as addresses:
+                urls = [f"{address}/v1/models/paper/predict" for address in addresses]
+                show(
+                    way=way,
+                    **rate(urls, NOISE, {"Authorization": f"Bearer {key}"}, seconds),
+                    addresses=len(urls),
+                    without_the_key={port: status(port) for *_, port in listeners()},
+                    beyond_loopback=[found for found in listeners() if found[1] != "127.0.0.1"],
+                )
+
+
+def status(port):
+    """Nothing for a port that speaks only gRPC."""
+    with suppress(requests.ConnectionError):
+        return requests.get(f"http://127.0.0.1:{port}/v1/models", timeout=10).status_code
+
+
+def main(data: Path, only_ways_in: bool = False, seconds: float = SECONDS):
     with cold_workspace():
         promote_the_papers_network(data)
-        behind_the_proxy()
-        if only_the_proxy:
+        ways_in(seconds)
+        if only_ways_in:
             return
         onnx = str(Bundle.open("paper").folder / "model.onnx")
         line = [sys.executable, "-m", "tests.benchmarks.yardsticks.plain_serve"]

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import grpc
@@ -15,14 +17,17 @@ from defectfarm import api
 from defectfarm.data import images
 from defectfarm.errors import UserError
 from defectfarm.serving.deployment import application
+from defectfarm.serving.settings import Serving
 from tests.benchmarks.load import flooded
+from tests.benchmarks.serve_modes import listeners
 from tests.helpers import ROOT, wait_for
 
 
-def replica():
+def kill(deployment):
     children = psutil.Process().children(True)
-    [found] = [p for p in children if "ServeReplica:defectfarm" in "".join(p.cmdline())]
-    return found
+    [found] = [p for p in children if f":{deployment}" in "".join(p.cmdline()[:1])]
+    found.kill()
+    wait_for(lambda: not found.is_running())
 
 
 def test_promotion_rollback_and_a_broken_bundle_fail_no_request(
@@ -63,26 +68,49 @@ def test_overload_gets_503_with_retry_after_and_then_passes(address, defect):
 
 
 def test_a_killed_replica_comes_back_and_a_client_waits_for_it(address, defect):
-    replica().kill()
+    kill("Endpoint")
     assert requests.post(f"{address}/v1/models/wafers/predict", defect[0], params=defect[1]).ok
 
 
-def test_a_replicas_internal_port_refuses_a_caller_without_rays_token(address):
-    listening = [c.laddr for c in replica().net_connections() if c.status == "LISTEN"]
-    open_ports = [where.port for where in listening if where.ip in ("::", "0.0.0.0")]
-    assert open_ports
-    for port in open_ports:
+def test_a_killed_gateway_comes_back_and_finds_the_replicas(address):
+    kill("Gateway")
+    wait_for(lambda: requests.get(f"{address}/-/healthz"), ignoring=OSError)
+
+
+def test_nothing_listens_beyond_loopback(address):
+    assert len(listeners()) == 6, "the gateway and a replica, each with two gRPC ports of Ray's"
+    assert {host for _, host, _ in listeners()} == {"127.0.0.1"}
+
+
+def refuses(port):
+    """A caller with neither the key nor Ray's token, in HTTP or else in gRPC."""
+    with suppress(requests.ConnectionError):
+        return requests.get(f"http://127.0.0.1:{port}/v1/models").status_code == 401
+    codes = set()
+    for method in ("serve.ASGIService/HandleRequest", "rpc.CoreWorkerService/NumPendingTasks"):
         with (
             grpc.insecure_channel(f"127.0.0.1:{port}") as channel,
             pytest.raises(grpc.RpcError) as refusal,
         ):
-            channel.unary_unary("/ray.serve.ASGIService/HandleRequest")(b"", timeout=30)
-        assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
+            channel.unary_unary(f"/ray.{method}")(b"", timeout=30)
+        codes.add(refusal.value.code())
+    return codes - {grpc.StatusCode.UNIMPLEMENTED} == {grpc.StatusCode.UNAUTHENTICATED}
 
 
-def test_with_a_key_every_path_but_health_asks_for_it(address, monkeypatch):
+def test_without_a_key_only_the_gateway_answers(address):
+    answering = [port for *_, port in listeners() if not refuses(port)]
+    assert answering == [int(address.rpartition(":")[2])]
+
+
+def test_with_a_key_every_port_and_every_path_but_health_asks_for_it(address, monkeypatch):
     monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
-    with api.serve(port=0) as keyed:
+    others = listeners()
+    with api.serve(port=0, request_timeout_s=3) as keyed:
+        assert all(refuses(port) for *_, port in set(listeners()) - set(others))
+        with closing(HTTPConnection(keyed.removeprefix("http://"))) as stalled:
+            headers = {"Content-Length": "1000", "Authorization": f"Bearer {key}"}
+            stalled.request("POST", "/v1/models/wafers/predict", b"x", headers)
+            assert stalled.getresponse().status == 408
         for path, methods in requests.get(f"{keyed}/openapi.json").json()["paths"].items():
             for method in methods:
                 url = keyed + path.format(name="wafers", version="any")
@@ -105,6 +133,19 @@ def test_the_shipped_config_needs_a_key(monkeypatch):
     assert config.import_path == f"{application.__module__}:{application.__name__}"
     with pytest.raises(UserError, match="Set DEFECTFARM_API_KEY"):
         application(config.args)
+    monkeypatch.setenv("DEFECTFARM_API_KEY", "sixteen-or-more-characters")
+    with pytest.raises(UserError, match="Move host and port"):
+        application({"log_mb": 0})
+
+
+def test_the_shipped_configs_have_a_timeout_and_leave_the_replicas_to_the_load():
+    service = YAML(typ="safe").load(ROOT / "cluster/kuberay/rayservice.yaml")["spec"]
+    for source in (ROOT / "serve/config.yaml", service["serveConfigV2"]):
+        config = ServeDeploySchema.model_validate(YAML(typ="safe").load(source))
+        settings = Serving.checked(config.applications[0].args)
+        assert config.proxy_location == "Disabled"
+        assert {"port", "request_timeout_s"} <= settings.model_fields_set
+        assert settings.replicas is None
 
 
 def test_no_other_address_without_a_key(address, monkeypatch):
@@ -120,8 +161,8 @@ def test_a_second_endpoint_is_refused_and_leaves_the_first(address):
     port = int(address.rpartition(":")[2])
     with pytest.raises(UserError, match="already in use"), api.serve(port=port):
         pass
-    with pytest.raises(UserError, match="is running on this Ray"):
-        api.deploy(port=0)
+    with pytest.raises(UserError, match="already in use"):
+        api.deploy(port=port)
     assert requests.get(f"{address}/v2/health/ready").ok
 
 

@@ -20,7 +20,7 @@ def test_serve_deploy_takes_the_shipped_config_and_adds_a_replica_under_load(
 ):
     monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
     config, dashboard, port = YAML().load(ROOT / "serve/config.yaml"), free_port(), free_port()
-    config["http_options"]["port"] = port
+    config["applications"][0]["args"]["port"] = port
     YAML().dump(config, tmp_path / "config.yaml")
     url = f"http://127.0.0.1:{port}/v1/models/wafers/predict?pixel_x=48&pixel_y=48"
     headers = {"Authorization": f"Bearer {key}"}
@@ -52,7 +52,7 @@ def test_serve_deploy_takes_the_shipped_config_and_adds_a_replica_under_load(
 
 def test_on_one_machine_a_new_replica_takes_over_standing_connections(promoted, defect):
     def is_working(process):
-        return "ServeReplica" in "".join(process.cmdline()) and process.cpu_times().user > 8
+        return ":Endpoint" in "".join(process.cmdline()) and process.cpu_times().user > 8
 
     before = set(psutil.Process().children(True))
     with server("defectfarm", "serve") as address:

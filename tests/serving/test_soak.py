@@ -42,7 +42,7 @@ def test_no_wrong_answer_no_hang_and_flat_memory(trained, defects, defect, manif
         seen[reply["version"], round(reply["predictions"][0]["confidence"], 6)] += 1
 
     def memory():
-        return max(replica.memory_info().rss for replica in serving("ServeReplica"))
+        return max(replica.memory_info().rss for replica in serving(":Endpoint"))
 
     promote("seed0")
     serving.since = time.time() - 2
@@ -55,7 +55,7 @@ def test_no_wrong_answer_no_hang_and_flat_memory(trained, defects, defect, manif
             lambda: promote("seed1"),
             lambda: promote("seed0"),
             lambda: api.rollback("soaked"),
-            lambda: serving("ServeReplica")[0].kill(),
+            lambda: serving(":Endpoint")[0].kill(),
             lambda: promote("seed1"),
             lambda: None,
         ]
@@ -64,7 +64,7 @@ def test_no_wrong_answer_no_hang_and_flat_memory(trained, defects, defect, manif
             sizes.append(memory())
             event()
         statuses, times = loading.result().T
-        assert len(serving("ServeReplica")) == 2
+        assert len(serving(":Endpoint")) == 2
     failed = int((statuses != 200).sum())
     print(f"{len(statuses)} requests, {failed} failed, slowest {times.max():.2f} s, bytes {sizes}")
     assert {version for version, _ in seen} == set(expected)

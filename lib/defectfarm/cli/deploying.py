@@ -117,6 +117,10 @@ def serve(
     host: Host = "127.0.0.1",
     port: int = 8000,
     replicas: Annotated[int | None, Option(help="Unset, their number follows the load.")] = None,
+    gpus: Annotated[float | None, Option(help="A replica's share of a GPU. 0 uses none.")] = None,
+    wait_minutes: Annotated[
+        float | None, Option(help="How long replicas may take to start.")
+    ] = None,
     log_mb: Annotated[float, Option(help="Room for each model's log of answers.")] = 0,
     detach: Annotated[bool, Option("--detach", help="Leave it running on the cluster.")] = False,
     stop: Annotated[bool, Option("--stop", help="Stop the one on the cluster.")] = False,
@@ -124,6 +128,7 @@ def serve(
 ) -> None:
     """Serve every promoted model until interrupted."""
     settings = {"host": host, "port": port, "replicas": replicas, "log_mb": log_mb}
+    settings |= {"gpus": gpus} | ({} if wait_minutes is None else {"wait_minutes": wait_minutes})
     if stop or detach:
         emit(api.stop_serving() if stop else api.deploy(**settings), as_json)
         return

@@ -5,6 +5,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import ray
@@ -12,9 +14,11 @@ import ray
 from defectfarm.console.campaign import Campaign
 from defectfarm.console.query_selector import QuerySelector, Selection
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.evaluation.metrics import Labels
 from defectfarm.experiments.simulate.job import SimulateJob
 from defectfarm.farm.actors import RETRIES, fetch
 from defectfarm.farm.resources import Allocation, allocate, present_nodes
+from defectfarm.serving.placement import GPU_SHARE
 
 _CHANGES_A_ROUND = 10
 _IDLE_SECONDS = 4
@@ -22,15 +26,21 @@ _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_AFTER_A_FAILURE = 30
 
 
-class _LowPrioritySelector(QuerySelector):
+class _LowPrioritySelector:
     def __init__(self, dataset: Dataset, job: SimulateJob, allocation: Allocation) -> None:
         os.nice(10)  # the page and the browser come first
-        super().__init__(dataset, job, allocation.device())
+        # An error in an actor's constructor would reach the page as a dead actor, with no cause.
+        self._selector = cache(lambda: QuerySelector(dataset, job, allocation.device()))
+
+    def select(self, labels: Labels, classes: list[str], skipped: list[int]) -> Selection:
+        return self._selector().select(labels, classes, skipped)
 
 
 @contextmanager
 def selecting(campaign: Campaign) -> Iterator[None]:
     allocation = allocate(campaign.job, 1, present_nodes(), [])
+    if allocation.gpus and campaign.job.gpus_per_worker is None:
+        allocation = replace(allocation, gpus=GPU_SHARE)
     # It reserves no CPU, so that a night's sweep cannot keep it out.
     kind = ray.remote(_LowPrioritySelector).options(
         num_cpus=0, num_gpus=allocation.gpus, max_restarts=-1, max_task_retries=RETRIES

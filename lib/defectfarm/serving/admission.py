@@ -5,7 +5,7 @@ import asyncio
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from defectfarm.serving.settings import MAX_REQUESTS, REQUEST_SECONDS, RETRY_SECONDS, UPLOAD_SECONDS
+from defectfarm.serving.settings import MAX_REQUESTS, RETRY_SECONDS, UPLOAD_SECONDS
 
 _FULL = JSONResponse({"error": "The endpoint is busy."}, 503, {"Retry-After": str(RETRY_SECONDS)})
 _LATE = JSONResponse({"error": "The request took too long."}, 408, {"Connection": "close"})
@@ -14,18 +14,18 @@ _LATE = JSONResponse({"error": "The request took too long."}, 408, {"Connection"
 class Admission:
     """Stands in front of the app. Health checks pass it, since a busy replica is still alive."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app, self._peak = app, 0
+    def __init__(self, app: ASGIApp, seconds: float) -> None:
+        self._app, self._seconds, self._peak = app, seconds, 0
         self.ongoing = 0
         self._uploads: dict[asyncio.Timeout, float] = {}
         """The deadline of each request whose body is arriving, and since when. Oldest first."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"].startswith("/v2/health/"):
+        if scope["type"] != "http" or scope["path"].startswith(("/v2/health/", "/-/healthz")):
             return await self._app(scope, receive, send)
         if self.ongoing >= MAX_REQUESTS and not self._end_a_slow_upload():
             return await _FULL(scope, receive, send)
-        clock, deadline = asyncio.get_running_loop().time, asyncio.timeout(REQUEST_SECONDS)
+        clock, deadline = asyncio.get_running_loop().time, asyncio.timeout(self._seconds)
 
         async def receive_body() -> Message:
             self._uploads.setdefault(deadline, clock())

@@ -47,6 +47,7 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
     async def home() -> RedirectResponse:
         return RedirectResponse("docs")
 
+    @app.get("/-/healthz", include_in_schema=False)  # where KubeRay asks
     @app.get("/v2/health/live", tags=["health"])
     async def live() -> dict[str, Any]:
         return {"live": True}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,68 +10,76 @@ from typing import Any
 import ray
 from ray import serve
 from ray.serve.config import ProxyLocation
-from ray.serve.context import _get_global_client
+from ray.serve.schema import ApplicationStatus
 
 from defectfarm.errors import UserError
 from defectfarm.farm.startup import ray_session
-from defectfarm.serving.replicas import FAST_PATH, QUIET, replicas
-from defectfarm.serving.settings import REQUEST_SECONDS, Serving
+from defectfarm.serving import gateway
+from defectfarm.serving.application import QUIET, REPLICAS, build
+from defectfarm.serving.placement import Placement
+from defectfarm.serving.settings import Serving
 from defectfarm.web.access import is_loopback, key_from_environment
-from defectfarm.web.sockets import lent, listening
+from defectfarm.web.sockets import listening
+from defectfarm.workspace.outputs import say
 
 _APP = "defectfarm"
+_CONTROLLER = {"runtime_env": {"env_vars": {"RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5"}}}
+_USUAL_START_SECONDS = 30
+_SECONDS_BETWEEN_LOOKS = 0.25
 
 
 def application(arguments: dict[str, Any]) -> serve.Application:
-    """For a Serve config or a RayService. Those listen on every interface, so a key is required."""
+    """For a Serve config or a RayService. Whatever the address, a key is required."""
     _check_rays_token()
-    return replicas(Serving.checked(arguments), key_from_environment(needed=True))
+    key = key_from_environment(needed=True)
+    if "port" not in arguments:
+        raise UserError(
+            "The endpoint opens its own address. Move host and port from http_options to the "
+            "application's args, and set `proxy_location: Disabled`."
+        )
+    settings = Serving.checked(arguments)
+    return build(settings, key, Placement.on_this_cluster(settings))
 
 
 @contextmanager
 def endpoint(settings: Serving) -> Iterator[str]:
     """Serves every promoted model until the block ends, and gives the address."""
     key = _checked_key(settings)
-    with ray_session():
-        is_one_machine = is_loopback(ray.util.get_node_ip_address())
-        with (_direct if is_one_machine else _proxied)(settings, key) as address:
-            yield address
-
-
-@contextmanager
-def _direct(settings: Serving, key: str | None) -> Iterator[str]:
-    with listening(settings.host, settings.port) as listener, lent(listener) as lender:
-        port = listener.getsockname()[1]
-        if _running_serve() is None:
-            _start_serve(proxy_location=ProxyLocation.Disabled)
+    with _session():
+        settings = _with_a_free_port(settings)
         try:
-            serve.run(replicas(settings, key, lender), name=f"{_APP}:{port}", route_prefix=None)
-            yield f"http://{settings.host}:{port}"
+            yield _run(f"{_APP}:{settings.port}", settings, key)
         finally:
-            _remove(f"{_APP}:{port}")
-
-
-@contextmanager
-def _proxied(settings: Serving, key: str | None) -> Iterator[str]:
-    address = _deploy(settings, key)
-    try:
-        yield address
-    finally:
-        _remove(_APP)
+            _remove(f"{_APP}:{settings.port}")
 
 
 def deploy(settings: Serving) -> str:
     """Leaves the endpoint running on the cluster. Deploying again updates it."""
     _check_on_a_cluster()
     key = _checked_key(settings)
-    with ray_session():
-        return _deploy(settings, key)
+    with _session():
+        running = serve.status().applications.get(_APP)
+        if not (running and gateway.NAME in running.deployments and settings.port):
+            settings = _with_a_free_port(settings)
+        try:
+            return _run(_APP, settings, key)
+        except BaseException:
+            if not running:  # or it would go on asking for nodes
+                _remove(_APP)
+            raise
 
 
 def stop() -> None:
     _check_on_a_cluster()
-    with ray_session():
+    with _session():
         _remove(*(app for app in serve.status().applications if app.partition(":")[0] == _APP))
+
+
+@contextmanager
+def _session() -> Iterator[None]:
+    with ray_session():
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
+        yield
 
 
 def _check_on_a_cluster() -> None:
@@ -78,29 +87,40 @@ def _check_on_a_cluster() -> None:
         raise UserError("--detach and --stop are for a cluster. Send them with `ray job submit`.")
 
 
-def _deploy(settings: Serving, key: str | None) -> str:
-    if _running_serve() is None:
-        address = {"host": settings.host, "port": _free_port(settings)}
-        _start_serve(http_options=address | {"request_timeout_s": REQUEST_SECONDS})
-    # A Serve that was already running keeps its address, which may be open to the network.
-    client = _running_serve()
-    if not serve.status().proxies:
-        raise UserError("`defectfarm serve` is running on this Ray already. Stop it first.")
-    host, port = client.http_config.host, client.http_config.port
-    if host != settings.host or settings.port not in (0, port):
-        raise UserError(f"Ray Serve already listens on {host}:{port}. Use that --host and --port.")
-    serve.run(replicas(settings, key), name=_APP)
-    return f"http://{host}:{port}"
+def _run(name: str, settings: Serving, key: str | None) -> str:
+    placement = Placement.on_this_cluster(settings)
+    # A Serve that is running already keeps its own options.
+    serve.start(ProxyLocation.Disabled, logging_config=QUIET, controller_options=_CONTROLLER)
+    target = serve.RunTarget(build(settings, key, placement), name, route_prefix=None)
+    serve.run_many([target], wait_for_applications_running=False)
+    _wait_until_running(name, placement, settings.wait_minutes)
+    return f"http://{settings.host}:{settings.port}"
 
 
-def _running_serve() -> Any:
-    logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    return _get_global_client(raise_if_no_controller_running=False)
-
-
-def _start_serve(**options: Any) -> None:
-    controller = {"runtime_env": {"env_vars": FAST_PATH}}  # the proxies inherit it
-    serve.start(logging_config=QUIET, controller_options=controller, **options)
+def _wait_until_running(name: str, placement: Placement, minutes: float) -> None:
+    """Serve's own wait is silent and endless."""
+    free = ray.available_resources()
+    needs = {"CPU": placement.cpus, "GPU": placement.gpus}
+    lacks_room = any(placement.fewest * needs[kind] > free.get(kind, 0) for kind in needs)
+    began, has_said = time.monotonic(), False
+    while (app := serve.status().applications[name]).status != ApplicationStatus.RUNNING:
+        if app.status == ApplicationStatus.DEPLOY_FAILED:
+            messages = [part.message for part in app.deployments.values() if part.message]
+            cause = (messages or [app.message])[0].strip().rpartition("\n")[2]
+            hint = " `--gpus 0` serves on CPUs." * ("GpuError" in cause)
+            raise UserError(f"The endpoint did not start: {cause.split(': ', 1)[-1]}{hint}")
+        waited = time.monotonic() - began
+        if waited > minutes * 60:
+            replicas = app.deployments.get(REPLICAS)
+            running = replicas.replica_states.get("RUNNING", 0) if replicas else 0  # type: ignore[call-overload]
+            raise UserError(
+                f"The endpoint waited {minutes:g} minutes for {placement}, and got {running}. "
+                "Free or add nodes, lower --replicas, or raise --wait-minutes."
+            )
+        if not has_said and (lacks_room or waited > _USUAL_START_SECONDS):
+            say(f"Waiting up to {minutes:g} minutes for the cluster to run {placement}.")
+            has_said = True
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def _checked_key(settings: Serving) -> str | None:
@@ -112,7 +132,7 @@ def _check_rays_token() -> None:
     if os.environ.get("RAY_AUTH_MODE", "token").lower() != "token":
         raise UserError(
             "Serving needs Ray's token authentication, so unset RAY_AUTH_MODE: without it, "
-            "each replica's internal port runs code for anyone on the network."
+            "Ray's own ports run code for anyone who reaches them."
         )
 
 
@@ -124,6 +144,7 @@ def _remove(*apps: str) -> None:
         serve.delete(app)
 
 
-def _free_port(settings: Serving) -> int:
+def _with_a_free_port(settings: Serving) -> Serving:
+    """The gateway would share a port with another endpoint's, and not notice."""
     with listening(settings.host, settings.port) as probe:
-        return int(probe.getsockname()[1])
+        return settings.model_copy(update={"port": probe.getsockname()[1]})

@@ -4,6 +4,8 @@ import logging
 from contextlib import suppress
 from functools import lru_cache
 
+import ray
+
 from defectfarm.errors import NotFoundError, UnavailableError, UserError
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor
@@ -47,7 +49,7 @@ class LoadedModels:
 
     @staticmethod
     def _read(name: str, version: str | None) -> Predictor:
-        return Predictor.open(Bundle.open(name, version), threads=1)
+        return Predictor.open(Bundle.open(name, version), threads=1, gpu=bool(ray.get_gpu_ids()))
 
 
 @lru_cache(256)

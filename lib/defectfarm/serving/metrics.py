@@ -1,15 +1,13 @@
-"""Prometheus metrics. Replicas leave theirs in Ray's key-value store, so any can answer for all."""
+"""Prometheus metrics. Replicas leave theirs with the gateway, so any can answer for all."""
 
-import json
 import secrets
-import time
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
-from ray.experimental import internal_kv
 
-_PREFIX = b"defectfarm-metrics/"
-_FORGOTTEN_AFTER_SECONDS = 30
+from defectfarm.serving import gateway
+
+_GATEWAY_SECONDS = 10
 _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
@@ -40,8 +38,9 @@ class Metrics:
             (family.name, family.documentation, family.type, [s[:3] for s in family.samples])
             for family in self._registry.collect()
         ]
-        entry = json.dumps({"time": time.time(), "families": families}).encode()
-        internal_kv._internal_kv_put(_PREFIX + self._replica.encode(), entry)
+        gateway.handle().keep_metrics.remote(self._replica, families).result(
+            timeout_s=_GATEWAY_SECONDS
+        )
 
     def of_all_replicas(self) -> bytes:
         self.publish()
@@ -50,14 +49,10 @@ class Metrics:
     def collect(self) -> list[Metric]:
         """Each replica keeps its own series, so that a restart reads as a reset and not a drop."""
         merged: dict[str, Metric] = {}
-        for key in internal_kv._internal_kv_list(_PREFIX):
-            entry = json.loads(internal_kv._internal_kv_get(key) or b'{"time": 0}')
-            if time.time() - entry["time"] > _FORGOTTEN_AFTER_SECONDS:
-                internal_kv._internal_kv_del(key)
-                continue
-            replica = {"replica": key.removeprefix(_PREFIX).decode()}
-            for name, documentation, kind, samples in entry["families"]:
+        replicas = gateway.handle().metrics.remote().result(timeout_s=_GATEWAY_SECONDS)
+        for replica, families in replicas.items():
+            for name, documentation, kind, samples in families:
                 family = merged.setdefault(name, Metric(name, documentation, kind))
                 for sample, labels, value in samples:
-                    family.add_sample(sample, labels | replica, value)
+                    family.add_sample(sample, labels | {"replica": replica}, value)
         return list(merged.values())

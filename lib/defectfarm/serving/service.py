@@ -5,15 +5,15 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import MAIN_VIEW, Position
 from defectfarm.errors import LimitError, UserError
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.predictor import Answers, Crop, Predictor, named
+from defectfarm.serving.batching import Batcher, joins_requests
 from defectfarm.serving.loaded_models import LoadedModels
 from defectfarm.serving.log_buffer import LogBuffer
 from defectfarm.serving.metrics import Metrics
@@ -119,11 +119,22 @@ def _cropped(predictor: Predictor, upload: Upload, room: int) -> tuple[list[Crop
     return predictor.crops(frames[MAIN_VIEW], upload.places, frames), cost
 
 
+def _crops(predictor: Predictor, read: Read) -> list[Crop | UserError]:
+    room = MAX_PIXELS
+    crops: list[Crop | UserError] = []
+    for upload in read():
+        found, pixels = _cropped(predictor, upload, room)
+        crops += found
+        room -= pixels
+    if len(crops) == 1 and isinstance(crops[0], UserError):
+        raise crops[0].detached()
+    return crops
+
+
 class Service:
     def __init__(self, log_bytes: int) -> None:
         self.library, self.metrics, self._log = LoadedModels(), Metrics(), LogBuffer(log_bytes)
-        # One large request at a time is decoded, which bounds the memory.
-        self._worker = ThreadPoolExecutor(1)
+        self._batcher = Batcher()
         self._quick_version: dict[str, str] = {}
         self.library.refresh()
         threading.Thread(target=self._do_chores, daemon=True).start()
@@ -138,27 +149,22 @@ class Service:
         began, record, read = time.perf_counter(), predictor.record, cache(read)
         is_quick = self._quick_version.get(record.name) == record.version
         if is_quick and len(body) <= _SMALL_BYTES and _is_one_small_image(read()):
-            answers = self._answer(predictor, read)  # a thread would cost as much as the model
+            # A thread would cost as much as the model.
+            answers = self._named(predictor, read, predictor.answers(_crops(predictor, read)))
         else:
-            answers = await asyncio.wrap_future(self._worker.submit(self._answer, predictor, read))
-            if time.perf_counter() - began < _QUICK_SECONDS * len(answers):
+            steps = partial(_crops, predictor, read), partial(self._named, predictor, read)
+            answers = await asyncio.wrap_future(self._batcher.submit(predictor, *steps))
+            was_quick = time.perf_counter() - began < _QUICK_SECONDS * len(answers)
+            if was_quick and not joins_requests(predictor):
                 self._quick_version[record.name] = record.version
         self.metrics.count(record.name, answers, time.perf_counter() - began)
         return answers
 
-    def _answer(self, predictor: Predictor, read: Read) -> Answers:
-        uploads, room = read(), MAX_PIXELS
-        crops: list[Crop | UserError] = []
-        for upload in uploads:
-            found, pixels = _cropped(predictor, upload, room)
-            crops += found
-            room -= pixels
-        if len(crops) == 1 and isinstance(crops[0], UserError):
-            raise crops[0].detached()
-        asked = [(upload, place) for upload in uploads for place in upload.places]
+    def _named(self, predictor: Predictor, read: Read, predicted: Answers) -> Answers:
+        asked = [(upload, place) for upload in read() for place in upload.places]
         answers = [
             named(upload.name, place, answer)
-            for (upload, place), answer in zip(asked, predictor.answers(crops), strict=True)
+            for (upload, place), answer in zip(asked, predicted, strict=True)
         ]
         for (upload, _), answer in zip(asked, answers, strict=True):
             self._log.add(predictor.record, upload.views, answer)

@@ -15,14 +15,20 @@ MAX_REQUESTS = 64
 UPLOAD_SECONDS = 2
 """A body that takes longer to arrive loses its place when the replica is full."""
 RETRY_SECONDS = 1
-REQUEST_SECONDS = 120
 
 
 class Serving(Settings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     replicas: int | None = Field(None, ge=1, le=1000)
-    """Unset, from one to one for each CPU, with the load."""
+    """Unset, from one to one for each CPU that the cluster has or can grow to, with the load."""
+    gpus: float | None = Field(None, ge=0, le=1)
+    """Each replica's share of a GPU. Unset, a small one if the cluster has any."""
+    request_timeout_s: float = Field(120, gt=0)
+    idle_seconds: float = Field(300, ge=0)
+    """How long the load stays low before replicas stop."""
+    wait_minutes: float = Field(15, gt=0)
+    """How long the replicas may take to start, with the nodes that they need."""
     log_mb: float = Field(0, ge=0)
     """Room for each model's log of answers and marked images. 0 keeps none."""
 

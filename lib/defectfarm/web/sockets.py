@@ -1,11 +1,8 @@
-"""Listening sockets: opening one, lending it to other processes, and answering on it."""
+"""Listening sockets: opening one, and answering on it."""
 
+import asyncio
 import socket
-import socketserver
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -13,44 +10,26 @@ from starlette.types import ASGIApp
 from defectfarm.errors import UserError
 
 
-def listening(host: str, port: int) -> socket.socket:
+def listening(host: str, port: int, shared: bool = False) -> socket.socket:
+    """Several of one user's processes can listen on a `shared` port."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), backlog=socket.SOMAXCONN)
+        return socket.create_server(
+            (host, port), family=family, backlog=socket.SOMAXCONN, reuse_port=shared
+        )
     except (OSError, OverflowError) as error:
         raise UserError(
             f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}."
         ) from error
 
 
-@contextmanager
-def lent(listener: socket.socket) -> Iterator[str]:
-    """Gives a path from which this user's processes can `borrow` it."""
-
-    class Lend(socketserver.BaseRequestHandler):
-        def handle(self) -> None:
-            socket.send_fds(self.request, [b"-"], [listener.fileno()])
-
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socketserver.UnixStreamServer(path := f"{folder}/port", Lend) as lender,
-    ):
-        threading.Thread(target=lender.serve_forever, daemon=True).start()
-        try:
-            yield path
-        finally:
-            lender.shutdown()
-
-
-def borrow(path: str) -> socket.socket:
-    with socket.socket(socket.AF_UNIX) as line:
-        line.connect(path)
-        return socket.socket(fileno=socket.recv_fds(line, 1, 1)[1][0])
-
-
 class BackgroundServer:
-    def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
+    def __init__(
+        self, app: ASGIApp, listener: socket.socket, http: type[asyncio.Protocol] | None = None
+    ) -> None:
         config = uvicorn.Config(
             app,
+            http=http or "auto",
             lifespan="off",
             log_level="error",
             access_log=False,
