@@ -24,6 +24,10 @@ class StorageError(UserError):
     """The workspace is full, read-only or out of reach."""
 
 
+class NoRoomError(UserError):
+    """The cluster gave no place to a worker in the time allowed."""
+
+
 class UnavailableError(UserError):
     """A model exists, and no version of it loads."""
 

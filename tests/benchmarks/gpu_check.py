@@ -78,7 +78,9 @@ def passes(part, command, deadline):
     except subprocess.TimeoutExpired:
         show(part=part, passed=False, error="It was stopped, as the time was up.")
         return False
-    failure = {"exit_code": ended.returncode, "error": ended.stderr[-1500:]}
+    # A crash names its cause first, and a traceback last.
+    crash = ended.stderr.partition("Fatal Python error: ")[2]
+    failure = {"exit_code": ended.returncode, "error": crash[:1500] or ended.stderr[-1500:]}
     seconds = time.monotonic() - began
     show(
         part=part,

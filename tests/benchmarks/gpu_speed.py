@@ -27,9 +27,13 @@ def simulations(manifest, dataset, device, quick):
         flags = [f"--rounds={rounds}", f"--size={size}"]
         return timed(yardstick, plain_active_learning, device, manifest, *flags)
 
-    def ours(rounds, stack, graphs):
+    def ours(rounds, stack, graphs, precision="auto"):
         options = [f"rounds={rounds}", f"size={size}", f"seeds={stack}", f"cuda_graphs={graphs}"]
-        options += ["arms={cnn: {filter: {scope: none}}}", "dataset=wafers"]
+        options += [
+            "arms={cnn: {filter: {scope: none}}}",
+            "dataset=wafers",
+            f"precision={precision}",
+        ]
         work = JobRun.create(load_job(ROOT / "jobs/simulate-paper.yaml", options), dataset)
         seconds, _ = timed(work.execute_together, work.unfinished(), device)
         curves = work.job.gather(work.run, dataset, "curves")
@@ -39,13 +43,15 @@ def simulations(manifest, dataset, device, quick):
         plain(1), ours(1, 1, False)
     plain_seconds, found = plain(rounds)
     show(loop="plain simulations", an_hour=3600 / plain_seconds, accuracy=found["accuracy"])
-    for graphs, stack in product((False, True), stacks):
-        if not graphs or (device.type == "cuda" and stack > 1):
-            seconds, accuracy = ours(rounds, stack, graphs)
+    for graphs, stack, precision in product((False, True), stacks, ("auto", "float32")):
+        is_possible = not graphs or (device.type == "cuda" and stack > 1)
+        if is_possible and (precision == "auto" or (graphs and stack == stacks[-1])):
+            seconds, accuracy = ours(rounds, stack, graphs, precision)
             show(
                 loop="simulations",
                 stack=stack,
                 cuda_graphs=graphs,
+                precision=precision,
                 an_hour=3600 * stack / seconds,
                 ratio=plain_seconds * stack / seconds,
                 accuracy=accuracy,

@@ -1,17 +1,22 @@
 """What a sweep costs beyond its trials, its memory, and how actors scale. On synthetic wafers.
 
-python -m tests.benchmarks.sweep_speed [overhead] [stock] [memory] [actors]
+python -m tests.benchmarks.sweep_speed [overhead] [stock] [memory] [actors] [driver]
 """
 
+import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
-from defectfarm.data.demo import open_or_generate
+from defectfarm import api
+from defectfarm.data.demo import generate, open_or_generate
 from defectfarm.settings import to_yaml
 from defectfarm.workspace.runs import Run
 from tests.benchmarks.harness import (
@@ -24,6 +29,7 @@ from tests.benchmarks.harness import (
 )
 
 SHORT = {"dataset": "demo-wafers", "model": "mlp", "size": 16, "epochs": 3}
+SHORTEST = {"dataset": "few-wafers", "model": "mlp", "size": 4, "epochs": 1}
 TEN_SECONDS = {"dataset": "demo-wafers", "model": "compact", "size": 64, "epochs": 14}
 RATES = [1e-4, 1e-2]
 CORES = 2
@@ -85,6 +91,38 @@ def memory(folder, trials=500):
         gb_by_trials={mark: np.interp(mark, done, size) / 1e9 for mark in (50, 150, 250, 350, 490)},
         disk_mb=sum(path.stat().st_size for path in run_folder.rglob("*") if path.is_file()) / 1e6,
     )
+
+
+def driver(folder, counts=(500, 5000)):
+    """The driver's own CPU time and memory, which other work on the machine hardly changes."""
+    api.import_dataset(generate("demo-wafers", folder / "few", count=2), name="few-wafers")
+    for trials in counts:
+        samples, earlier = [], set(folder.glob("runs/*"))
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(sweep, folder, SHORTEST, trials)
+            while not running.done():
+                time.sleep(0.25)
+                runs = set(folder.glob("runs/*")) - earlier
+                with suppress(psutil.Error, OSError, LookupError, ValueError):  # it has just ended
+                    for run in runs:
+                        [process] = (p for p in psutil.Process().children() if "run" in p.cmdline())
+                        done = len(os.listdir(run / "units"))  # noqa: PTH208
+                        samples.append((done, sum(process.cpu_times()[:2]), _peak_bytes(process)))
+        done, cpu, size = np.array(samples).T
+        marks = np.linspace(0.1, 0.98, 5) * trials
+        show(
+            trials=trials,
+            trial_seconds=running.result()[1].seconds.median(),
+            driver_cpu_seconds=cpu[-1],
+            driver_peak_mb=size[-1] / 1e6,
+            cpu_seconds_by_trials={int(mark): np.interp(mark, done, cpu) for mark in marks},
+            mb_by_trials={int(mark): np.interp(mark, done, size) / 1e6 for mark in marks},
+        )
+
+
+def _peak_bytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
 
 def actors(folder):

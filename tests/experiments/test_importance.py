@@ -38,6 +38,20 @@ def test_the_parameter_that_decides_the_score_comes_first(wafers, key, seed, way
     assert importance(study_of(work.job, work.run, records.results(work.run)))[key] > 0.7
 
 
+def test_a_long_sweep_asks_a_small_study_that_keeps_its_best_trial(wafers):
+    settings = {"search": SEARCH, "trials": 450, "objectives": {"accuracy": "max"}}
+    work, sizes = assignment(QUICK_SWEEP | settings), []
+    search = Search(work.job, work.run)
+    while not search.is_over:
+        trial = search.ask()
+        scores = {"accuracy": 1 / (1 + abs(trial.number - 20))}
+        search.tell(records.TrialResult(**trial.model_dump(), state="complete", scores=scores))
+        sizes.append(len(search._study.get_trials(deepcopy=False)))
+    assert max(sizes) == 400 > sizes[-1]
+    for one in (search, Search(work.job, work.run)):
+        assert one._study.best_value == 1
+
+
 @pytest.mark.parametrize("logarithmic", [[], ["crop"]])
 def test_a_plot_shows_the_trials_whose_value_is_a_word(logarithmic):
     trials = pd.DataFrame({"crop": [32, 64, 128, "frame", None], "score": np.arange(5) / 5})

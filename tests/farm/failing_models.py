@@ -2,7 +2,10 @@
 
 import ctypes
 import os
+import time
 from pathlib import Path
+
+import ray
 
 from defectfarm.models.classifiers.paper_networks import Mlp
 
@@ -25,4 +28,16 @@ class CrashesOnce(Mlp):
             marker.touch()
             os.write(2, b"last words from native code\n")
             ctypes.string_at(0)
+        super().learn(inputs, context)
+
+
+class WaitsForAnotherNode(Mlp):
+    """It learns only once a second node does, so a job that keeps to one never ends."""
+
+    def learn(self, inputs, context):
+        folder = Path(os.environ["MEETING_PLACE"])
+        folder.mkdir(exist_ok=True)
+        (folder / ray.get_runtime_context().get_node_id()).touch()
+        while len(list(folder.iterdir())) < 2:
+            time.sleep(0.1)
         super().learn(inputs, context)

@@ -79,6 +79,12 @@ def test_tune_knows_each_trials_parameters_and_scores(monkeypatch):
         assert metrics["macro_f1"] == trial.scores["macro_f1"]
 
 
+@pytest.mark.slow
+def test_a_sweep_goes_on_from_one_tuner_to_the_next(monkeypatch):
+    monkeypatch.setattr("defectfarm.farm.tuning._TRIALS_A_TUNER", 2)
+    assert trials(api.run(QUICK_SWEEP, "asha=true")).number.tolist() == [0, 1, 2]
+
+
 def test_a_dry_run_gives_an_estimate_and_no_run():
     before = api.runs()
     result = api.run(QUICK_SWEEP, "trials=1000", dry_run=True)

@@ -36,6 +36,7 @@ JOBS = TINY_JOBS | {
     "frozen teacher": TINY_JOBS["distil"] | {"model": TINY_CNN},
     "frozen simulation": TINY_JOBS["simulate"] | {"model": TINY_CNN},
     "stack": TINY_JOBS["simulate"] | {"seeds": 2, "stack": 2, "precision": "float32"},
+    "stack in auto": TINY_JOBS["simulate"] | {"seeds": 2, "stack": 2},
 }
 
 

@@ -173,6 +173,23 @@ def test_a_stack_has_a_batch_norm_that_runs_on_cuda(monkeypatch):
         assert stack(torch.empty(8, 3, 16, 16)).shape == (8, 3, 16, 16)
 
 
+@pytest.mark.parametrize("name", ["compact", "squeezenet", "mlp"])
+def test_a_stack_follows_autocast_as_a_single_network_does(name):
+    def output_types(module, network):
+        found, kinds = [], (torch.nn.Conv2d, torch.nn.Linear)
+        for layer in (layer for layer in network.modules() if isinstance(layer, kinds)):
+            layer.register_forward_hook(lambda layer, given, output: found.append(output.dtype))
+        with torch.autocast("cpu", torch.bfloat16):
+            outputs = module(as_images(PIXELS[:4]))
+        outputs.sum().backward()
+        return found
+
+    alone, *networks = (build(name, SHAPE, seed=seed) for seed in range(3))
+    expected = output_types(alone, alone)
+    assert torch.bfloat16 in expected
+    assert output_types(Stacked(networks), networks[0]) == expected
+
+
 def test_a_failure_ends_every_unit_of_a_batcher():
     batcher = ModelBatcher()
 

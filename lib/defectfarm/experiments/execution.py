@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 import defectfarm
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import StorageError
+from defectfarm.experiments.gpu_memory import explaining_a_full_gpu
 from defectfarm.experiments.job import Job, Unit
 from defectfarm.settings import to_yaml
 from defectfarm.training.batcher import ModelBatcher
@@ -118,7 +119,7 @@ class JobRun:
         context.checkpoint_seconds, context.batcher = self.job.checkpoint_seconds, batcher
         if rank == 0:
             context.progress = _progress_writer(progress)
-        with fixed_threads(self.job):
+        with fixed_threads(self.job), explaining_a_full_gpu(self.job):
             outcome = self.job.run_unit(unit, self.dataset, context, self.run)
         if rank > 0:
             return {}

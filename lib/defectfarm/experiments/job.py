@@ -21,6 +21,7 @@ from defectfarm.workspace.storage import checked_name
 
 PromotedName = Annotated[str, AfterValidator(lambda name: checked_name(name, "model"))]
 Side = Annotated[int, Field(ge=2, le=4096)]
+WAIT_MINUTES = 60
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Job(Settings):
         "review_precision",
         "gpus_per_worker",
         "checkpoint_seconds",
+        "wait_minutes",
     }
     """Settings that may change when a run goes on."""
     objective_names: ClassVar[tuple[str, ...]] = ()
@@ -91,7 +93,9 @@ class Job(Settings):
     cpus_per_worker: PositiveInt = 1
     """Also its number of threads."""
     gpus_per_worker: float | None = Field(None, ge=0, le=1)
-    """Unset, where there are GPUs: a quarter for an actor and one for a training worker."""
+    """Unset, where there are GPUs: a quarter for an actor, and most of one to train on."""
+    wait_minutes: float = Field(WAIT_MINUTES, gt=0)
+    """The job fails once it has had no worker for this long."""
     checkpoint_seconds: float = Field(60, ge=0)
     """Time between checkpoints."""
 

@@ -11,7 +11,7 @@ from defectfarm.experiments.estimate import Estimate, estimate
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import fetch
-from defectfarm.farm.resources import Allocation
+from defectfarm.farm.resources import Allocation, present_nodes
 
 
 def dry_run(job: Job, dataset: Dataset, allocation: Allocation) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def dry_run(job: Job, dataset: Dataset, allocation: Allocation) -> dict[str, Any
         "dataset": dataset.title,
         **({"trials": sweep.planned_trials} if sweep else {"units": units}),
         "workers": str(allocation),
-        "waits_for_autoscaler": allocation.waits_for_nodes,
+        "waits_for_autoscaler": not allocation.teams_on(present_nodes()),
         "estimated_seconds": round(seconds),
         "estimate": f"{bound} {span}, timed on {timed_on}",
     }

@@ -10,21 +10,34 @@ from defectfarm.errors import UserError
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import fetch
-from defectfarm.farm.resources import Allocation, allocate, autoscaler_nodes, present_nodes
+from defectfarm.farm.autoscaler import can_add, has_autoscaler
+from defectfarm.farm.demand import room_for_a_team
+from defectfarm.farm.resources import Allocation, allocate, present_nodes
 from defectfarm.workspace.storage import home, unique_stamp
 
 _MOST_TRIALS_AT_ONCE = 16  # more would each be chosen knowing too little of the others
 
 
-def preflight(job: Job, dataset: Dataset) -> Allocation:
-    nodes = present_nodes(), autoscaler_nodes()
+def preflight(job: Job, dataset: Dataset, only_check: bool = False) -> Allocation:
+    """Returns once there is room to begin. With `only_check`, it neither waits nor adds a node."""
     if isinstance(job, SweepJob):
         at_once = job.concurrent_trials or _MOST_TRIALS_AT_ONCE
-        allocation = allocate(job.base, min(at_once, job.planned_trials or at_once), *nodes)
+        job, units = job.base, min(at_once, job.planned_trials or at_once)
     else:
-        allocation = allocate(job, math.ceil(len(job.units(dataset)) / job.side_by_side()), *nodes)
+        units = math.ceil(len(job.units(dataset)) / job.side_by_side())
+    can_grow = has_autoscaler()
+    gpus_come = can_grow and not only_check and _gpus_would_come(job)
+    allocation = allocate(job, units, present_nodes(), can_grow, gpus_come)
+    if not only_check:
+        with room_for_a_team(allocation):
+            allocation = allocate(job, units, present_nodes(), can_grow, gpus_come)
     _check_that_nodes_share_the_workspace()
     return allocation
+
+
+def _gpus_would_come(job: Job) -> bool:
+    is_open = job.gpus_per_worker is None and not any(nodes.gpus for nodes in present_nodes())
+    return is_open and can_add([{"CPU": job.cpus_per_worker, "GPU": 1}])
 
 
 def _check_that_nodes_share_the_workspace() -> None:

@@ -43,7 +43,12 @@ def _open_store() -> tuple[str, int]:
 
 
 def _join(host: str, port: int, backend: str, seconds: int) -> None:
+    from defectfarm.training.devices import worker_device  # the controller has no use for it
+
     _keep_gloo_on_the_nodes_address()
+    # NCCL's own error would not say why a GPU cannot be used, and pretend GPUs need Gloo.
+    if backend == "nccl" and worker_device(True).type == "cpu":
+        backend = "gloo"
     context, timeout = ray.train.get_context(), timedelta(seconds=seconds)
     dist.init_process_group(
         backend,

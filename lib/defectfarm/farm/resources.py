@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ray
 import torch
-from ray._private.state import state
 
 from defectfarm.errors import UserError
-from defectfarm.experiments.job import Job
+from defectfarm.experiments.job import WAIT_MINUTES, Job
+from defectfarm.farm.autoscaler import Bundles
+from defectfarm.training.devices import worker_device
 
 _ACTORS_A_GPU = 4
-_UNBOUNDED = 10_000
+# Over half, so that no two trainings share a GPU. The rest is for the labelling page and replicas.
+_TRAINING_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -40,21 +42,32 @@ class Allocation:
     team: int
     """Workers that share one unit."""
     teams: int
-    """Units that run at once."""
-    waits_for_nodes: bool = False
+    """Units that run at once, to begin with."""
+    most_teams: int = 1
+    """Units that run at once, if enough nodes arrive."""
+    wait_minutes: float = WAIT_MINUTES
 
     def __str__(self) -> str:
         workers = self.team * self.teams
         each = f"{self.cpus} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
         return f"{workers} workers of {each} each" if workers > 1 else f"1 worker of {each}"
 
+    def one_team(self) -> Allocation:
+        return replace(self, teams=1)
+
     def resources(self) -> dict[str, float]:
         """Of one worker."""
         return {"CPU": self.cpus, **({"GPU": self.gpus} if self.gpus else {})}
 
+    def bundles(self) -> Bundles:
+        return [self.resources() for _ in range(self.team)]
+
+    def teams_on(self, nodes: list[Nodes]) -> int:
+        return sum(one.room(self.cpus, self.gpus) for one in nodes) // self.team
+
     def device(self) -> torch.device:
-        """Called in a worker, to which Ray shows only its own GPU."""
-        return torch.device("cuda" if self.gpus and torch.cuda.is_available() else "cpu")
+        """Only for a worker to call, since it hides the GPUs from one that reserved none."""
+        return worker_device(self.gpus > 0)
 
 
 def present_nodes() -> list[Nodes]:
@@ -62,37 +75,42 @@ def present_nodes() -> list[Nodes]:
 
 
 def autoscaler_nodes() -> list[Nodes]:
-    """The most that an autoscaler may run. Empty without one."""
-    config = state.get_cluster_config()
-    return [
-        Nodes.of(group.resources, group.max_count if group.max_count >= 0 else _UNBOUNDED)
-        for group in (config.node_group_configs if config else ())
-    ]
+    return []
 
 
 def largest_team(wanted: int) -> int:
-    """How many data-parallel workers of the usual size fit now, up to `wanted`."""
+    """How many data-parallel workers of the usual size fit now, from 1 up to `wanted`."""
     nodes = present_nodes()
     gpus = any(node.gpus for node in nodes)
-    return min(wanted, sum(node.room(1, gpus) for node in nodes))
+    return max(1, min(wanted, sum(node.room(1, gpus) for node in nodes)))
 
 
-def allocate(job: Job, units: int, present: list[Nodes], possible: list[Nodes]) -> Allocation:
-    data_parallel = job.data_parallel
-    cpus, gpus = job.cpus_per_worker, job.gpus_per_worker
+def allocate(
+    job: Job, units: int, present: list[Nodes], can_grow: bool = False, gpus_come: bool = False
+) -> Allocation:
+    """With `can_grow`, an autoscaler may add nodes, and with `gpus_come` those have GPUs."""
+    cpus, gpus, asked = job.cpus_per_worker, job.gpus_per_worker, job.workers or 1
     if gpus is None:
-        has_gpus = any(nodes.gpus and nodes.count for nodes in present + possible)
-        gpus = has_gpus * (1 if data_parallel else 1 / _ACTORS_A_GPU)
-    now, later = (sum(nodes.room(cpus, gpus) for nodes in kind) for kind in (present, possible))
-    most, asked = max(now, later), job.workers or 1
-    if asked > most:
-        wanted = Allocation(cpus, gpus, asked, 1)
-        raise UserError(
-            f"The job asks for {wanted}, and this cluster can never hold more than {most}. "
-            "Lower workers, cpus_per_worker or gpus_per_worker."
-        )
-    if data_parallel and asked > 1 and 0 < gpus < 1:
+        share = _training_share(present, can_grow) if job.data_parallel else 1 / _ACTORS_A_GPU
+        gpus = share if gpus_come or any(nodes.gpus for nodes in present) else 0
+    room = sum(nodes.room(cpus, gpus) for nodes in present)
+    if asked > room and not can_grow:
+        raise never_fits(Allocation(cpus, gpus, asked, 1), f"more than {room}")
+    if job.data_parallel and asked > 1 and 0 < gpus <= 1 / 2:
         raise UserError("Data-parallel workers cannot share a GPU. Set gpus_per_worker to 1 or 0.")
-    team, teams = (asked, most // asked) if data_parallel else (1, job.workers or most)
-    teams = max(1, min(teams, units))
-    return Allocation(cpus, gpus, team, teams, waits_for_nodes=team * teams > now)
+    team, most = (asked, units) if job.data_parallel else (1, min(job.workers or units, units))
+    return Allocation(cpus, gpus, team, max(1, min(room // team, most)), most, job.wait_minutes)
+
+
+def _training_share(present: list[Nodes], can_grow: bool) -> float:
+    """Ray adds up a node's GPUs, so on three or more it would see room for a worker too many."""
+    sizes = [nodes.gpus for nodes in present if nodes.gpus for _ in range(nodes.count)]
+    is_one_machine = len(sizes) == 1 and not can_grow
+    return _TRAINING_SHARE if is_one_machine or (sizes and max(sizes) <= 2) else 1
+
+
+def never_fits(wanted: Allocation, limit: str) -> UserError:
+    return UserError(
+        f"The job asks for {wanted}, and this cluster can never hold {limit}. "
+        "Lower workers, cpus_per_worker or gpus_per_worker."
+    )

@@ -1,5 +1,6 @@
 """Takes a job from its checks to its report."""
 
+from functools import partial
 from typing import Any
 
 from defectfarm.data.demo import open_or_generate
@@ -8,7 +9,9 @@ from defectfarm.experiments.job import Job
 from defectfarm.experiments.stored_runs import reopen, resumable, write_report
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import run_on_actors
+from defectfarm.farm.autoscaler import has_autoscaler
 from defectfarm.farm.dry_run import dry_run
+from defectfarm.farm.ending import on_a_node_with_cpus
 from defectfarm.farm.monitor import monitored
 from defectfarm.farm.preflight import preflight
 from defectfarm.farm.resources import Allocation
@@ -30,32 +33,39 @@ def run_job(
     for note in job.notes():
         say(note)
     with ray_session():
-        allocation = preflight(job, dataset)
+        allocation = preflight(job, dataset, only_check)
         if only_check:
             return dry_run(job, dataset, allocation)
         if work:
             reopen(work)
         work = work or JobRun.create(job, dataset, name)
-        say(f"Run {work.run.id} on {dataset.title}: {allocation}.")
-        if allocation.waits_for_nodes:
-            say("The cluster has too few nodes for that now. Waiting for its autoscaler.")
+        growth = ", and more as nodes arrive" if _may_grow(allocation) else ""
+        say(f"Run {work.run.id} on {dataset.title}: {allocation}{growth}.")
         planned = job.planned_trials if isinstance(job, SweepJob) else len(job.units(dataset))
         with monitored(work.run, planned), waiting_out_outages():
             _execute(work, allocation)
-            report = write_report(work)
-    result = {
+            state = on_a_node_with_cpus(partial(_reported, work), job.wait_minutes)
+        with waiting_out_outages():
+            work.run.set_state(state)
+            promoted = _promoted(work.run, job)
+    return {
         "run": work.run.id,
         "path": str(work.run.folder),
         "report": str(work.run.folder / "report.html"),
-        "verdict": report.verdict,
-        "metrics": report.metrics,
+        "verdict": state.verdict,
+        "metrics": state.metrics,
         "notes": job.notes(),
+        **promoted,
     }
-    with waiting_out_outages():
-        work.run.set_state(
-            RunState(status="finished", metrics=report.metrics, verdict=report.verdict)
-        )
-        return result | _promoted(work.run, job)
+
+
+def _may_grow(allocation: Allocation) -> bool:
+    return allocation.most_teams > allocation.teams and has_autoscaler()
+
+
+def _reported(work: JobRun) -> RunState:
+    report = write_report(work)
+    return RunState(status="finished", metrics=report.metrics, verdict=report.verdict)
 
 
 def _execute(work: JobRun, allocation: Allocation) -> None:
@@ -95,8 +105,9 @@ def _promoted(run: Run, job: Job) -> dict[str, Any]:
     current = Bundle.open(name) if name in Bundle.names() else None
     if not current or current.record.origin.run != run.with_the_models().id:
         say(f"Exporting and calibrating the model, to promote it as {name}.")
+        promotion = partial(promote, run, name, precision=job.review_precision)
         try:
-            current = promote(run, name, precision=job.review_precision)
+            current = on_a_node_with_cpus(promotion, job.wait_minutes)
         except RefusedError as refusal:  # the run itself went well
             return {"not_promoted": str(refusal)}
     review = current.record.review.sentence(current.record.calibrated)

@@ -1,5 +1,6 @@
 """Runs a sweep's trials on Ray Tune. Tune only executes: the workspace holds the sweep's state."""
 
+import gc
 import io
 import logging
 import tempfile
@@ -11,20 +12,23 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from defectfarm.errors import StorageError, UserError
+from defectfarm.errors import UserError
 from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.experiments.sweep.records import Trial, TrialResult
 from defectfarm.experiments.sweep.search import Search
-from defectfarm.experiments.sweep.trial import RUNGS, run_trial
+from defectfarm.experiments.sweep.trial import CLUSTER_FAULTS, RUNGS, run_trial
 from defectfarm.farm.actors import RETRIES
+from defectfarm.farm.demand import Demand
 from defectfarm.farm.resources import Allocation
 from defectfarm.farm.startup import environment
 from defectfarm.training.context import Milestone
 from defectfarm.workspace.logs import output_kept
 
 _TICKS = 27
+# Tune keeps every trial in memory and goes through them all at each step.
+_TRIALS_A_TUNER = 500
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # or an interrupted sweep would return as if it had ended
@@ -36,18 +40,24 @@ _TUNE_SETTINGS = {
 class _OptunaSearcher(Searcher):
     """Tune's own OptunaSearch would tell Optuna that a stopped trial was complete."""
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, demand: Demand) -> None:
         super().__init__()
-        self._search = search
+        self._search, self._demand, self._at_once = search, demand, 1
         self._running: dict[str, Trial] = {}
         self.fault: UserError | None = None
 
     def set_search_properties(self, *arguments: Any, **options: Any) -> bool:
         return True
 
+    def follow_the_cluster(self, is_working: bool) -> None:
+        trials = len(self._running) if self._search.is_over else _TRIALS_A_TUNER
+        self._at_once = self._demand.teams(trials, is_working)
+
     def suggest(self, trial_id: str) -> Any:
         with self._keeping_faults():
             if not self.fault and not self._search.is_over:
+                if len(self._running) >= self._at_once:
+                    return None  # chosen once it has a place, a trial knows of more results
                 trial = self._running[trial_id] = self._search.ask()
                 return {"trial": trial.number, **trial.params}
         return Searcher.FINISHED
@@ -60,8 +70,9 @@ class _OptunaSearcher(Searcher):
             if error or not result:
                 cause = f"Its worker died {RETRIES + 1} times, perhaps out of memory. See logs/."
                 self._search.tell(TrialResult(**trial.model_dump(), state="failed", error=cause))
-            elif "storage_error" in result:
-                raise StorageError(result["storage_error"])
+            elif "fault" in result:
+                kinds = {kind.__name__: kind for kind in CLUSTER_FAULTS}
+                raise kinds[result["fault"]](result["message"])
             else:
                 self._search.tell(TrialResult.model_validate_json(result["result"]))
 
@@ -81,17 +92,23 @@ class _OptunaSearcher(Searcher):
         return {}
 
 
+class _FollowTheCluster(tune.Callback):
+    def __init__(self, searcher: _OptunaSearcher) -> None:
+        self._searcher = searcher
+
+    def on_step_begin(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self._searcher.follow_the_cluster(any(trial.status == "RUNNING" for trial in trials))
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._searcher.follow_the_cluster(is_working=True)  # a short trial may fit in one step
+
+
 def run_on_tune(work: JobRun, allocation: Allocation) -> None:
     job = work.job
     assert isinstance(job, SweepJob)
-    search = Search(job, work.run)
-    if search.is_over:
-        return
     for chatty in ("ray.tune", "ray.air"):
         logging.getLogger(chatty).setLevel(logging.CRITICAL)
-    # A trial that drives Ray Train takes no CPU, or its workers might never find room.
-    resources = {"memory": 1e6} if allocation.team > 1 else allocation.resources()
-    trainable = tune.with_parameters(_trial, work=work, allocation=allocation)
+    search = Search(job, work.run)
     scheduler = ASHAScheduler(
         time_attr="tick",
         metric="objective",
@@ -101,7 +118,21 @@ def run_on_tune(work: JobRun, allocation: Allocation) -> None:
         reduction_factor=3,
         stop_last_trials=False,
     )
-    searcher = _OptunaSearcher(search)
+    with Demand(allocation) as demand:
+        while not search.is_over:
+            searcher = _OptunaSearcher(search, demand)
+            _fit(work, allocation, searcher, scheduler if job.asha else None)
+            if searcher.fault:
+                raise searcher.fault
+            gc.collect()  # Tune's trials refer to each other
+
+
+def _fit(
+    work: JobRun, allocation: Allocation, searcher: _OptunaSearcher, scheduler: ASHAScheduler | None
+) -> None:
+    # A trial that drives Ray Train takes no CPU, or its workers might never find room.
+    resources = {"memory": 1e6} if allocation.team > 1 else allocation.resources()
+    trainable = tune.with_parameters(_trial, work=work, allocation=allocation)
     with (
         environment(**_TUNE_SETTINGS),
         redirect_stdout(io.StringIO()),  # Tune prints tables even when it is asked to be silent
@@ -111,9 +142,9 @@ def run_on_tune(work: JobRun, allocation: Allocation) -> None:
             tune.with_resources(trainable, resources),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=scheduler if job.asha else None,
-                num_samples=-1,
-                max_concurrent_trials=allocation.teams,
+                scheduler=scheduler,
+                num_samples=_TRIALS_A_TUNER,
+                max_concurrent_trials=allocation.most_teams,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
@@ -121,11 +152,10 @@ def run_on_tune(work: JobRun, allocation: Allocation) -> None:
                 name=work.run.id,
                 storage_path=scratch,
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
+                callbacks=[_FollowTheCluster(searcher)],
                 verbose=0,
             ),
         ).fit()
-    if searcher.fault:
-        raise searcher.fault
 
 
 def _trial(config: dict[str, Any], work: JobRun, allocation: Allocation) -> None:
@@ -149,8 +179,8 @@ def _trial(config: dict[str, Any], work: JobRun, allocation: Allocation) -> None
     try:
         with output_kept(work.logs, trial.name):
             result = run_trial(work, trial, execute, report)
-    except StorageError as error:
-        tune.report({"storage_error": str(error), "done": True})
+    except CLUSTER_FAULTS as error:
+        tune.report({"fault": type(error).__name__, "message": str(error), "done": True})
     else:
         tune.report(_metrics(result) | {"done": True})
 

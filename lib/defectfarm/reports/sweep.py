@@ -16,8 +16,8 @@ _TRIALS_LISTED = 50
 @dataclass(frozen=True)
 class TrialTable:
     trials: pd.DataFrame
-    repeats: dict[int, pd.DataFrame]
-    """Each trial's scores by seed and fold."""
+    repeats: dict[int, list[float]]
+    """Each trial's first objective by seed and fold."""
     goals: dict[str, str]
     keys: list[str]
     logarithmic: list[str]
@@ -41,7 +41,7 @@ class TrialTable:
         note = "Trial 0 is the base job. Once the sweep ends, trials.parquet has every trial."
         yield Section("Ranking", [Table(["rank", "trial", *columns[1:]], rows), note])
         yield Section("History", [plots.history(self.trials, self.goal, self.goals[self.goal])])
-        errors = {n: over_seeds(r[self.goal]) for n, r in self.repeats.items() if self.goal in r}
+        errors = {n: over_seeds(scores) for n, scores in self.repeats.items() if scores}
         picture = plots.by_parameter(
             self.complete, self.keys, self.goal, self.logarithmic, errors, bend
         )

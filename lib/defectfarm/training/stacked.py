@@ -12,18 +12,25 @@ from defectfarm.training.graphs import Step, as_graph
 from defectfarm.training.loop import Stretch, Trainable, TrainPlan, TrainStep, train
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+_AUTOCAST = (nn.functional.conv2d, nn.functional.linear)
 
 
-class _NativeBatchNorm(TorchFunctionMode):
-    """cuDNN's batch norm asks for its input's memory layout, which `vmap` cannot tell."""
+class _LayersUnderVmap(TorchFunctionMode):
+    """Replaces the two things that do not work under `vmap`."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function is not nn.functional.batch_norm:
-            return function(*args, **kwargs or {})
-        images, mean, variance = args
-        return torch.native_batch_norm(images, running_mean=mean, running_var=variance, **kwargs)[0]
+        if function is nn.functional.batch_norm:
+            # cuDNN's asks for its input's memory layout, which `vmap` cannot tell.
+            images, mean, variance = args
+            statistics = {"running_mean": mean, "running_var": variance}
+            return torch.native_batch_norm(images.float(), **statistics, **kwargs)[0]
+        if function in _AUTOCAST and torch.is_autocast_enabled(device := args[0].device.type):
+            # Autocast passes over a call whose tensors are all batched.
+            dtype = torch.get_autocast_dtype(device)
+            args = [value.to(dtype) if isinstance(value, Tensor) else value for value in args]
+        return function(*args, **kwargs or {})
 
 
 class Stacked(nn.Module):
@@ -55,7 +62,7 @@ class Stacked(nn.Module):
         pattern = self._networks[0].train(self.training)
         state = dict(zip(self._names, self.weights, strict=True)) | self._stacked_buffers
         each = vmap(lambda own, batch: functional_call(pattern, own, (batch,)))
-        with _NativeBatchNorm():
+        with _LayersUnderVmap():
             outputs = each(state, images.unflatten(0, (len(self._networks), -1)))
         return torch.flatten(outputs, 0, 1)
 

@@ -19,7 +19,15 @@ from defectfarm.settings import merged, one_of, value_at, with_value
 
 SECONDS = "seconds"
 _DEFAULT_TRIALS = 20
-_NOT_SEARCHED = ("kind", "dataset", "promote_as", "workers", "cpus_per_worker", "gpus_per_worker")
+_NOT_SEARCHED = (
+    "kind",
+    "dataset",
+    "promote_as",
+    "workers",
+    "cpus_per_worker",
+    "gpus_per_worker",
+    "wait_minutes",
+)
 
 
 class SweepJob(Job):

@@ -1,5 +1,6 @@
 """What is stored of each trial. The study, the tables and the report are rebuilt from these."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from defectfarm.experiments.sweep.space import Params
@@ -38,6 +39,10 @@ class TrialResult(Trial):
     error: str | None = None
     clock: float = 0
     """The sweep's running time when it ended, over all resumptions."""
+
+    def badness(self, goals: Mapping[str, str]) -> list[float]:
+        """Its objectives, with the signs that make lower better."""
+        return [self.scores[name] * (1 if way == "min" else -1) for name, way in goals.items()]
 
     def finish(self, run: Run) -> None:
         details = self.model_dump(mode="json")

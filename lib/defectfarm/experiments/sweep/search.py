@@ -3,6 +3,7 @@
 import time
 import warnings
 
+import numpy as np
 import optuna
 from optuna.distributions import (
     BaseDistribution,
@@ -24,6 +25,10 @@ from defectfarm.workspace.runs import Run
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 _DIRECTIONS = {"max": StudyDirection.MAXIMIZE, "min": StudyDirection.MINIMIZE}
 _HOPELESS_AFTER = 20
+# Each suggestion reads the whole study, so a long sweep's holds only its best and latest trials.
+_MOST_KNOWN = 400
+_BEST_KEPT = 100
+_LATEST_KEPT = 200
 
 
 class Search:
@@ -34,11 +39,17 @@ class Search:
         self._next = 1 + max((trial.number for trial in started), default=-1)
         self._fixed = [p for p in job.fixed_trials if all(p != t.params for t in started)]
         self._began = time.monotonic() - max((result.clock for result in done), default=0)
-        # A new seed on resuming, or the first suggestions would come again.
-        sampler = optuna.samplers.TPESampler(seed=job.seed + self._next)
-        self._study = study_of(job, run, done, sampler=sampler)
-        self._asked: dict[int, optuna.Trial] = {}
+        self._known: list[TrialResult] = []
+        for result in done:
+            self._known = _worth_knowing(job, [*self._known, result])
+        self._begin_study()
         self._failures_in_a_row = 0
+
+    def _begin_study(self) -> None:
+        # A new seed each time, or the first suggestions would come again.
+        sampler = optuna.samplers.TPESampler(seed=self._job.seed + self._next)
+        self._study = study_of(self._job, self._run, self._known, sampler=sampler)
+        self._asked: dict[int, optuna.Trial] = {}
 
     @property
     def is_over(self) -> bool:
@@ -65,13 +76,29 @@ class Search:
         result.clock = time.monotonic() - self._began
         result.finish(self._run)
         frozen = _frozen(self._job, result)
-        if asked := self._asked.pop(result.number, None):
+        known = [*self._known, result]
+        self._known = _worth_knowing(self._job, known)
+        if len(self._known) < len(known):
+            self._begin_study()
+        elif asked := self._asked.pop(result.number, None):
             self._study.tell(asked, frozen.values, frozen.state)
         else:
             self._study.add_trial(frozen)
         self._failures_in_a_row = self._failures_in_a_row + 1 if result.error else 0
         if self._failures_in_a_row >= _HOPELESS_AFTER:
             raise UserError(f"{_HOPELESS_AFTER} trials in a row failed. The last: {result.error}")
+
+
+def _worth_knowing(job: SweepJob, results: list[TrialResult]) -> list[TrialResult]:
+    """The best are those that the fewest others beat, which suits one objective or several."""
+    if len(results) <= _MOST_KNOWN:
+        return results
+    complete = [result for result in results if result.state == "complete"]
+    badness = np.array([result.badness(job.goals) for result in complete])
+    beaten = [((badness <= one).all(1) & (badness < one).any(1)).sum() for one in badness]
+    best = [complete[place] for place in np.argsort(beaten, kind="stable")[:_BEST_KEPT]]
+    kept = {result.number for result in [*best, *results[-_LATEST_KEPT:]]}
+    return [result for result in results if result.number in kept]
 
 
 def study_of(

@@ -24,13 +24,8 @@ from defectfarm.workspace.runs import Run
 
 def ranked(job: SweepJob, results: list[TrialResult]) -> list[TrialResult]:
     """Complete trials, best first. Later objectives break ties, and then the earlier trial wins."""
-
-    def badness(result: TrialResult) -> list[float]:
-        return [
-            result.scores[name] * (1 if way == "min" else -1) for name, way in job.goals.items()
-        ]
-
-    return sorted((result for result in results if result.state == "complete"), key=badness)
+    complete = (result for result in results if result.state == "complete")
+    return sorted(complete, key=lambda result: result.badness(job.goals))
 
 
 def best_trial(job: SweepJob, run: Run) -> TrialResult:
@@ -49,10 +44,10 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
     """Also of a sweep that is not finished, which writes no table and says what it is."""
     results = records.results(run)
     best_first = ranked(job, results)
-    order = [result.number for result in best_first]
+    ranks = {result.number: rank for rank, result in enumerate(best_first, 1)}
     rows = [
         result.model_dump(include={"number", "state", "error"})
-        | {"rank": order.index(result.number) + 1 if result.number in order else None}
+        | {"rank": ranks.get(result.number)}
         | result.scores
         | result.params
         for result in results
@@ -69,9 +64,10 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
         mixed = [key for key in trials if trials[key].dropna().map(type).nunique() > 1]
         (run.folder / "trials.parquet").write_table(trials.astype(dict.fromkeys(mixed, str)))
         refit = Run(run.folder.parent / refit_name(run, best_first[0])) if job.refit else None
+    goal = next(iter(job.goals))
     table = TrialTable(
         trials=trials,
-        repeats={result.number: pd.DataFrame(result.repeats) for result in results},
+        repeats={result.number: _repeats(result, goal) for result in results},
         goals=dict(job.goals),
         keys=list(job.search),
         logarithmic=[key for key, space in job.search.items() if space.log],
@@ -80,8 +76,12 @@ def summarise(job: SweepJob, run: Run, dataset: Dataset) -> Report:
     status, baseline = None if whole else run.state().status, _baseline(job, dataset)
     found = SweepResults(table, len(job.references), status, job.planned_trials, refit, baseline)
     verdict, metrics = found.verdict_and_metrics()
-    sections = [*(table.sections(metrics.get("elbow")) if order else ()), *table.failures()]
+    sections = [*(table.sections(metrics.get("elbow")) if ranks else ()), *table.failures()]
     return Report(f"A sweep of {job.of} on {dataset.title}", verdict, sections, metrics)
+
+
+def _repeats(result: TrialResult, goal: str) -> list[float]:
+    return [repeat[goal] for repeat in result.repeats if goal in repeat]
 
 
 def _baseline(job: SweepJob, dataset: Dataset) -> list[str]:

@@ -5,17 +5,20 @@ import traceback
 from collections.abc import Callable
 from statistics import fmean
 
-from defectfarm.errors import StorageError, UserError
+from defectfarm.errors import NoRoomError, StorageError, UserError
 from defectfarm.experiments.execution import JobRun
 from defectfarm.experiments.job import Unit
 from defectfarm.experiments.sweep.job import SECONDS, SweepJob
 from defectfarm.experiments.sweep.records import Trial, TrialResult
 from defectfarm.training.context import Milestone
+from defectfarm.workspace.gpus import GpuError
 from defectfarm.workspace.outages import waiting_out_outages
 from defectfarm.workspace.runs import Run
 
 RUNGS = (1 / 9, 1 / 3)
 """The shares of a trial after which ASHA may stop it."""
+CLUSTER_FAULTS = (StorageError, GpuError, NoRoomError)
+"""They are no fault of one trial, so they end the sweep."""
 
 Execute = Callable[[JobRun, Unit, Milestone], None]
 ReportRung = Callable[[float, TrialResult], None]
@@ -24,10 +27,10 @@ ReportRung = Callable[[float, TrialResult], None]
 
 @waiting_out_outages()
 def run_trial(sweep: JobRun, trial: Trial, execute: Execute, report: ReportRung) -> TrialResult:
-    """Whatever goes wrong in the trial becomes its result, unless it is the storage."""
+    """Whatever goes wrong in the trial becomes its result, unless it is the cluster."""
     try:
         return _scored(sweep, trial, execute, report)
-    except StorageError:
+    except CLUSTER_FAULTS:
         raise
     except Exception as error:
         traceback.print_exc()  # into the trial's log

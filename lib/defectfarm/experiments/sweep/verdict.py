@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from defectfarm.evaluation.curves import elbow
@@ -64,11 +65,11 @@ class SweepResults:
             set(range(self.references + 1)) & set(self.table.complete.number) - {best}
         ):
             name = f"the reference, trial {number}" if number else "the base job"
-            ours, theirs = (self.table.repeats[n].get(self.table.goal) for n in (best, number))
-            if ours is None or theirs is None or not 1 < len(ours) == len(theirs):
+            ours, theirs = (self.table.repeats[n] for n in (best, number))
+            if not 1 < len(ours) == len(theirs):
                 yield f"There is no verdict against {name}, which takes several seeds or folds."
                 continue
-            gap = over_seeds(ours - theirs)
+            gap = over_seeds(np.subtract(ours, theirs))
             opening = "It differs from" if gap.sign else "No difference shown from"
             caution = " It was picked as the best, so expect less." if gap.sign else ""
             interval = f"95% interval {gap.low:+.3g} to {gap.high:+.3g}"
