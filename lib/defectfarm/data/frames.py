@@ -91,3 +91,9 @@ def _naming_failure(path: str) -> Iterator[None]:
         raise
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+
+
+def frame_size(path: str) -> tuple[int, int]:
+    """The upright frame's width and height."""
+    height, width = read_frame(path).frame.shape[:2]
+    return width, height

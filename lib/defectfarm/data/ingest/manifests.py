@@ -30,7 +30,9 @@ Lines = Iterator[tuple[int, list[str]]]
 """Rows of cells, each with its number in the file."""
 
 
-def read_manifest(path: Path, columns: Mapping[str, str]) -> pd.DataFrame:
+def read_manifest(
+    path: Path, columns: Mapping[str, str], encoding: str | None = None
+) -> pd.DataFrame:
     """Every cell as text, empty where it is blank, and indexed by its row in the file.
 
     `columns` gives the file's own header for any of `COLUMNS`.

@@ -1,6 +1,7 @@
 """Reads manifests, DataFrames, KLARF files, folders and images as one table of defects."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,6 +34,9 @@ class Source:
     columns: Mapping[str, str]
     klarf_choices: dict[str, str]
     """Which of a KLARF defect's images each view is. Empty, it is all that they share."""
+    encoding: str | None = None
+    layouts: list[str] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
     views: list[str] = field(default_factory=lambda: [MAIN_VIEW])
     klarf_views: dict[str, str] = field(default_factory=dict)
     """The choices that were read."""
@@ -88,12 +92,14 @@ def read_sources(
     columns: Mapping[str, str] | None = None,
     image: ImageChoice = None,
     views: Sequence[str] | None = None,
+    encoding: str | None = None,
+    to_predict: bool = False,
 ) -> Source:
     """`columns` gives a manifest's own header for any of ours. `image` picks among a KLARF
     defect's images, by their places in the list, from 1, or by their labels. `views` are those
     that a model or a data set needs; unset, all that the sources have are read.
     """
-    source = Source([], columns or {}, klarf_choices(image))
+    source = Source([], columns or {}, klarf_choices(image), encoding)
     given = files_and_rows(sources, source.columns, source.held)
     source.named = [one for one in given if isinstance(one, Path)]
     if not given:
@@ -196,7 +202,10 @@ def _read(path: Path | NamedRows, source: Source) -> pd.DataFrame:
     elif is_klarf(path):
         return _read_klarf(path, source)
     else:
-        table, folder = _of_manifest(read_manifest(path, source.columns), str(path)), path.parent
+        table, folder = (
+            _of_manifest(read_manifest(path, source.columns, source.encoding), str(path)),
+            path.parent,
+        )
     return _located(table, str(path), folder)
 
 
@@ -228,7 +237,7 @@ def _image_columns(table: pd.DataFrame) -> list[str]:
 def _read_klarf(path: Path, source: Source) -> pd.DataFrame:
     if any(path.samefile(other) for other in source.klarfs):
         return pd.DataFrame()
-    klarf = read_klarf(path)
+    klarf = read_klarf(path, source.encoding)
     choices = {MAIN_VIEW: FIRST} | (source.klarf_choices or shared_views(klarf))
     table = list_defects(klarf, path, choices)
     source.klarf_views |= choices

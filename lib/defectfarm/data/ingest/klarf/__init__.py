@@ -19,7 +19,7 @@ def is_klarf(path: Path) -> bool:
         return bool(_START.match(file.read(1024)))
 
 
-def read_klarf(path: Path) -> Klarf:
+def read_klarf(path: Path, encoding: str | None = None) -> Klarf:
     if path.stat().st_size > MAX_BYTES:
         raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MB.")
     return parse(path.read_bytes(), str(path))
