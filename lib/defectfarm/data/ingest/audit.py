@@ -7,11 +7,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from defectfarm.data.ingest import tree
 from defectfarm.data.ingest.scanning import THUMBNAIL_SIDE
 from defectfarm.data.ingest.sources import Source
 from defectfarm.data.store.splits import SHARES
-
-_EXAMPLES = 5
 
 
 def refuse_second_labels(source: Source) -> None:
@@ -75,7 +74,7 @@ def thin_splits(table: pd.DataFrame) -> list[str]:
 
 
 def examples(names: pd.Series) -> str:
-    return "; ".join(names[:_EXAMPLES]) + "; ..." * (len(names) > _EXAMPLES)
+    return tree.examples(names[:100], "; ")
 
 
 _CLOSE = 1.5

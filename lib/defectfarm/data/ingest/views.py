@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from defectfarm.data.defects import METADATA
-from defectfarm.data.ingest.folders import is_image
 from defectfarm.data.ingest.memory import is_held
+from defectfarm.data.ingest.names import is_image
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import UserError
 

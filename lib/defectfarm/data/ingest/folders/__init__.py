@@ -1,0 +1,1 @@
+"""A folder as a source: which layout it has, and what becomes of each of its files."""
