@@ -18,6 +18,7 @@ def read_and_write(content):
         klarf = parse(content, "fuzzed")
         rows = len(klarf.defects())
         klarf.pictures()
+        klarf.wafer_facts()
         copy = klarf.with_classes(dict.fromkeys(range(rows), 42))
         assert parse(copy, "copy").defects().code.tolist() == [42] * rows
 

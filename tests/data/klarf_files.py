@@ -20,8 +20,11 @@ class Defect:
         return [(die * pitch + within - centre) / 1000 for die, pitch, within, centre in parts]
 
 
-def flat(wafers, lookup=None, lot="L1", stack="stack.tif", version="1 2", gap=" "):
-    """`wafers` holds the defects by wafer id."""
+def flat(wafers, lookup=None, lot="L1", stack="stack.tif", version="1 2", gap=" ", counts=(2, 2)):
+    """`wafers` holds the defects by wafer id.
+
+    `counts` says how often the image count is written, in rows without images and in rows with.
+    """
     lines = [
         f"FileVersion {version};",
         "FileTimestamp 01-02-26 03:04:05;",
@@ -55,7 +58,8 @@ def flat(wafers, lookup=None, lot="L1", stack="stack.tif", version="1 2", gap=" 
         ]
         for number, d in enumerate(defects, 1):
             cells = [number, *d.within, *d.die, 1.5, 1.5, 2.25, 2, d.code, 1, 0]
-            cells += [len(d.images)] * 2 + [cell for page in d.images for cell in (page, 0)]
+            cells += [len(d.images)] * counts[bool(d.images)]
+            cells += [cell for page in d.images for cell in (page, 0)]
             lines.append(" " + gap.join(map(str, cells)))
         lines[-1] += ";"
         lines += [

@@ -1,3 +1,4 @@
+import json
 from contextlib import suppress
 from functools import partial
 
@@ -8,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from defectfarm import api
-from defectfarm.data.ingest.klarf import parse
+from defectfarm.data.ingest.klarf import is_klarf, parse, read_klarf
+from defectfarm.data.ingest.klarf.listing import list_defects, shared_views
 from defectfarm.data.ingest.klarf.writing import class_codes
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import LimitError, UserError
@@ -26,7 +28,8 @@ DEFECTS = st.builds(
     st.lists(st.integers(1, 999), max_size=3),
 )
 WAFERS = st.dictionaries(NAMES, st.lists(DEFECTS, max_size=5), min_size=1, max_size=3)
-WRITERS = st.sampled_from([flat, partial(flat, version="1 1"), nested])
+ONE_COUNT = partial(flat, version="1 7", counts=(1, 1))
+WRITERS = st.sampled_from([flat, partial(flat, version="1 1"), ONE_COUNT, nested])
 LOOKUP = {0: "Undefined", 1: "a; b", 2: "NA"}
 TWO = {"07": [Defect(1, images=[1, 2]), Defect(2, (1, 1), images=[3, 4]), Defect()]}
 
@@ -80,7 +83,10 @@ def test_a_damaged_file_is_refused_or_keeps_its_defects(write, at, cut, put):
         (flat(TWO).replace('"L1"', '"L1'), "line 6: a quote is not closed"),
         (flat(TWO).replace("DieOrigin 0 0;", "DieOrigin 0 0"), "line 15: .*does not end"),
         (flat(TWO).replace("Spec 14", "Spec 13"), "13 columns are announced"),
-        (flat(TWO, version="1 7"), "not 1.1, 1.2 or 1.8"),
+        (flat(TWO, version="1 8"), "version 1.1 to 1.7"),
+        (flat(TWO, version="1 10"), "version 1.1 to 1.7"),
+        (ONE_COUNT(TWO).replace(" 3 0 0 0 0 1.5", " 3 0 0 0 1.5"), r"line 25: .*do not fit"),
+        (flat(TWO).replace(" 2 2 3 0 4 0", " 2 3 0 4 0"), r"line 24: .*do not fit"),
         (nested(TWO).replace("Data 3", "Data 4"), "holds 3 rows, not 4"),
         (nested(TWO)[:200], "cut short|expected|quote"),
     ],
@@ -88,6 +94,156 @@ def test_a_damaged_file_is_refused_or_keeps_its_defects(write, at, cut, put):
 def test_a_broken_file_is_refused_by_line_and_cause(text, cause):
     with pytest.raises(UserError, match=cause):
         parse(text.encode(), "k").defects()
+
+
+def page_numbers(klarf):
+    return {row: [entry.number for entry in listed] for row, listed in klarf.pictures().items()}
+
+
+@settings(max_examples=100)
+@given(
+    pages=st.lists(st.lists(st.integers(1, 3), max_size=3), min_size=1, max_size=6),
+    counts=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+)
+def test_an_image_list_is_read_with_or_without_its_second_count(pages, counts):
+    defects = [Defect(row + 1, images=listed) for row, listed in enumerate(pages)]
+    klarf = parse(flat({"w": defects}, counts=counts).encode(), "k")
+    assert page_numbers(klarf) == {row: listed for row, listed in enumerate(pages) if listed}
+    assert klarf.defects().code.tolist() == [d.code for d in defects]
+    assert bool(klarf.notes) == (len({counts[bool(listed)] for listed in pages}) == 2)
+
+
+def bare(rows, columns="DEFECTID IMAGECOUNT IMAGELIST"):
+    spec = f"DefectRecordSpec {len(columns.split())} {columns};"
+    return parse(f"FileVersion 1.7;\n{spec}\nDefectList\n{rows};\nEndOfFile;".encode(), "k")
+
+
+def test_rows_that_fit_both_readings_are_told_apart_by_their_lines_or_refused():
+    assert bare("1 0 0\n0 0 0").defects().DEFECTID.tolist() == ["1", "0"]
+    assert bare("1 0\n0 0\n0 0").defects().DEFECTID.tolist() == ["1", "0", "0"]
+    with pytest.raises(UserError, match="line 4: the defects fit both with and without"):
+        bare("1 0 0 0 0 0")
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"),
+    [
+        ("1 7 0 5\n0 6", "IMAGELIST CLASSNUMBER"),
+        ("1 7 0 5 1\n0 6 0", "IMAGELIST CLASSNUMBER IMAGECOUNT"),
+        ("1.0 1 7 0 5\n0.0 0 6", "IMAGECOUNT IMAGELIST CLASSNUMBER"),
+        ("1 7 0 5\n0 6", "IMAGECOUNT IMAGELIST CLASSNUMBER"),
+        ("1 5 7 0 0 6", "IMAGECOUNT CLASSNUMBER IMAGELIST"),
+    ],
+)
+def test_the_image_columns_may_stand_anywhere(rows, columns):
+    klarf = bare(rows, columns)
+    assert (page_numbers(klarf), klarf.defects().code.tolist()) == ({0: [7]}, [5, 6])
+
+
+def listed(tmp_path, content, encoding=None):
+    (path := tmp_path / "k").write_bytes(content)
+    klarf = read_klarf(path, encoding)
+    return klarf, list_defects(klarf, path, {"defect": "1"} | shared_views(klarf))
+
+
+@pytest.mark.parametrize("write", [flat, nested])
+def test_an_odd_byte_in_a_name_that_is_not_used_is_only_passed_on(tmp_path, write):
+    def content(code):
+        wafers = {"w": [Defect(code), Defect()]}
+        return write(wafers, {0: "né", 1: "pit", 3: "5 µm"}, stack="é.tif").encode("latin-1")
+
+    klarf, table = listed(tmp_path, content(1))
+    assert (table.label.tolist(), klarf.notes) == (["pit", ""], [])
+    assert klarf.with_classes({0: 3}) == content(3)
+    with pytest.raises(UserError, match=r"no code for the class '5 µm'.*--encoding"):
+        class_codes(klarf, ["5 µm"], {}, {})
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("5 µm", "cp1252"), ("欠陥ボ表", "cp932")])
+@pytest.mark.parametrize("write", [flat, nested])
+@pytest.mark.parametrize("column", ["label", "wafer", "lot", "image"])
+def test_a_name_that_is_used_needs_its_encoding(tmp_path, name, encoding, write, column):
+    names = {"label": "pit", "wafer": "w", "lot": "L", "image": "a.tif"} | {column: name}
+    wafers = {names["wafer"]: [Defect(1, images=[1])]}
+    content = write(wafers, {1: names["label"]}, names["lot"], names["image"]).encode(encoding)
+    with pytest.raises(UserError, match=r"line \d+: .* is not UTF-8.*--encoding"):
+        listed(tmp_path, content)
+    klarf, table = listed(tmp_path, content, encoding)
+    assert table[column].tolist() == [name]
+    assert klarf.with_classes({0: 1}) == content
+
+
+def test_a_views_name_needs_its_encoding_and_a_steps_gets_a_note(tmp_path):
+    content = nested(TWO).replace("view 1", "référence").encode("cp1252")
+    with pytest.raises(UserError, match="--encoding"):
+        listed(tmp_path, content)
+    assert "image.référence" in listed(tmp_path, content, "cp1252")[1]
+    content = flat({"w": [Defect()]}).replace('"step"', '"ätzen"').encode("cp1252")
+    assert "--encoding" in listed(tmp_path, content)[0].notes[0]
+    assert listed(tmp_path, content, "cp1252")[1].step.tolist() == ["ätzen"]
+
+
+@pytest.mark.parametrize(
+    ("saved", "given", "cause"),
+    [
+        ("utf-16", None, "saved as UTF-16"),
+        ("ascii", "utf-16", "keywords are ASCII"),
+        ("ascii", "none-such", "--encoding 'none-such' cannot read"),
+        ("ascii", "hex", "--encoding 'hex' cannot read"),
+    ],
+)
+def test_an_encoding_that_cannot_be_used_is_named(tmp_path, saved, given, cause):
+    with pytest.raises(UserError, match=cause):
+        listed(tmp_path, flat(TWO).encode(saved), given)
+    assert is_klarf(tmp_path / "k")
+
+
+FIELDS = """Field SampleSize 2 {300000000, 0}
+Field StepID 1 {"step"}
+Field InspectionStationID 3 {"maker", "model", "tool"}
+Field ResultTimestamp 2 {"2026-01-02", "03:04:05"}
+Field SampleOrientationMarkType 1 {"NOTCH"}
+Field OrientationMarkLocation 1 {0}
+Field DieOrigin 2 {0, 0}
+Field DiePitch"""
+
+
+@pytest.mark.parametrize("text", [flat(TWO), nested(TWO).replace("Field DiePitch", FIELDS)])
+def test_each_version_gives_the_same_facts_of_a_wafer(tmp_path, text):
+    klarf, table = listed(tmp_path, text.encode())
+    trace = {"step": "step", "tool": "maker model tool", "time": "2026-01-02T03:04:05"}
+    geometry = {"diameter": 300, "mark": "notch", "notch": "down"}
+    geometry |= {"orientation": None, "mirrored": None}
+    geometry |= {"die_pitch": [4, 6], "die_origin": [0, 0], "centre": [1, 2]}
+    assert klarf.wafer_facts() == [{"lot": "L1", "wafer": "07", **trace, "geometry": geometry}]
+    assert table[list(trace)].to_dict("records") == [trace] * 3
+    assert ([*map(json.loads, table.geometry)], klarf.notes) == ([geometry] * 3, [])
+
+
+def test_each_defect_has_the_facts_of_its_own_wafer(tmp_path):
+    text = flat({"a": [Defect()], "none": [], "b": [Defect(), Defect()]})
+    text = text.replace('WaferID "b";', 'StepID "etch";\nResultTimestamp 31.1.26;\nWaferID "b";')
+    table = listed(tmp_path, text.encode())[1]
+    assert table.step.tolist() == ["step", "etch", "etch"]
+    assert table.time[2] == "31.1.26"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "note"),
+    [
+        ("DOWN;", "LEFT;", "OrientationMarkLocation is left, which is not applied"),
+        ("DOWN;", "DOWN; InspectionOrientation UP;", "InspectionOrientation is up, which is not"),
+        ("DOWN;", "DOWN; CoordinatesMirrored Yes;", "CoordinatesMirrored is yes, which is not"),
+        ("SampleSize 1 300", "SampleSize 2 510 515", "the diameter is not known"),
+        ("SampleSize 1 300", "SampleSize 1 wide", "the diameter is not known"),
+        ("SampleSize 1 300", "SampleSize 1 6", "1 defects lie outside the wafer"),
+    ],
+)
+def test_geometry_that_is_not_applied_gets_one_note(tmp_path, old, new, note):
+    text = flat({"a": [Defect()], "b": [Defect(die=(1, 1))]})
+    klarf, table = listed(tmp_path, text.replace(old, new).encode())
+    assert [note in found for found in klarf.notes] == [True]
+    assert table[["x", "y"]].to_numpy().tolist() == [[-1, -2], [3, 4]]
 
 
 def test_deep_nesting_is_refused():
@@ -127,6 +283,7 @@ def imported(path, **options):
     [
         (flat(TWO), None, [0, 2]),
         (flat(TWO), 2, [1, 3]),
+        (ONE_COUNT(TWO), 2, [1, 3]),
         (nested(TWO), "View 1", [1, 3]),
         (flat(TWO, stack=r"C:\tool\my lots\STACK.TIF"), None, [0, 2]),
         (flat(TWO, stack="renamed.t01"), None, [0, 2]),

@@ -95,7 +95,7 @@ def _klarf_copies(
     for path, target in targets.items():  # before any time is spent
         check_is_no_input(target, inputs)
         codes[str(path)] = class_codes(
-            read_klarf(path), model.known_classes, model.class_codes, given
+            read_klarf(path, source.encoding), model.known_classes, model.class_codes, given
         )
     written = {path: path.stat().st_mtime_ns for path in targets}
     classes: defaultdict[str, dict[int, int]] = defaultdict(dict)
@@ -120,4 +120,4 @@ def _klarf_copies(
         if path.stat().st_mtime_ns != written[path]:
             raise UserError(f"{path} changed while it was being classified.")
         with drafted(target) as draft:
-            draft.write_bytes(read_klarf(path).with_classes(classes[str(path)]))
+            draft.write_bytes(read_klarf(path, source.encoding).with_classes(classes[str(path)]))

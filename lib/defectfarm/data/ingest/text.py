@@ -8,9 +8,13 @@ from defectfarm.errors import LimitError, UserError
 MAX_BYTES = 256 * 2**20
 
 
-def read_bytes(path: Path) -> bytes:
+def check_size(path: Path) -> None:
     if path.stat().st_size > MAX_BYTES:
         raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Import it in parts.")
+
+
+def read_bytes(path: Path) -> bytes:
+    check_size(path)
     return path.read_bytes()
 
 
@@ -18,7 +22,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     """Unset, the encoding is UTF-8 or what a byte-order mark says."""
     content = read_bytes(path)
     try:
-        return content.decode(encoding or json.detect_encoding(content))
+        return content.decode(encoding or json.detect_encoding(content)).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         row = content.count(b"\n", 0, error.start) + 1
         raise UserError(

@@ -1,29 +1,29 @@
-"""Versions 1.1 and 1.2: records of `Keyword value ... ;`, each of which holds until the next."""
+"""Versions 1.1 to 1.7: records of `Keyword value ... ;`, each of which holds until the next."""
 
-import numpy as np
+import re
 
-from defectfarm.data.ingest.klarf.records import (
-    DefectList,
-    ImageEntry,
-    Klarf,
-    Wafer,
-    checked_columns,
-)
+from defectfarm.data.ingest.klarf import headers
+from defectfarm.data.ingest.klarf.flat_rows import SecondCount, read_rows
+from defectfarm.data.ingest.klarf.records import Klarf, Wafer, checked_columns
 from defectfarm.data.ingest.klarf.tokens import Tokens
 
 _MICROMETRES = 1e3
-_VERSIONS = ("1 1", "1 2")
+_START = re.compile(r"fileversion 1[ .][1-7]\b")
 _OF_AN_INSPECTION = {"lotid", "waferid", "slot", "stepid", "resulttimestamp"}
-_OF_A_WAFER = _OF_AN_INSPECTION | {"diepitch", "dieorigin", "samplecenterlocation"}
+_OF_A_WAFER = _OF_AN_INSPECTION | headers.RECORDS
+_TWO_FORMS = (
+    "IMAGECOUNT is repeated either only in rows with images or only in rows without, and is read "
+    "so: check that the other rows have not lost a cell"
+)
 
 
 def read_flat(tokens: Tokens) -> Klarf:
-    version = f"{tokens.word(1)} {tokens.word(2)}"
-    if tokens.word(0) != "fileversion" or version not in _VERSIONS:
-        raise tokens.error(0, "the version is not 1.1, 1.2 or 1.8")
+    if not _START.match(" ".join(map(tokens.word, range(3)))):
+        raise tokens.error(0, "a file that starts with FileVersion must be of version 1.1 to 1.7")
     klarf, header, file = Klarf(tokens, _MICROMETRES), {}, ""
     columns: tuple[str, ...] = ()
     totals: tuple[str, ...] = ()
+    second_count: SecondCount = {}
     is_new, first = True, 0
     for end in tokens.semicolons.tolist():
         keyword, values = tokens.word(first), range(first + 1, end)
@@ -40,11 +40,16 @@ def read_flat(tokens: Tokens) -> Klarf:
             for code in values[1::2]:
                 klarf.name_class(code, code + 1)
         elif keyword == "defectrecordspec":
-            columns = checked_columns(tokens, values.start, values[1:])
+            columns, second_count = checked_columns(tokens, values.start, values[1:]), {}
         elif keyword == "defectlist":
             if is_new:
                 klarf.wafers.append(Wafer(first, dict(header)))
-            klarf.wafers[-1].lists += [_rows(tokens, values, columns, file)] if values else []
+            if values:
+                klarf.wafers[-1].lists.append(
+                    read_rows(tokens, values, columns, file, second_count)
+                )
+                if len(set(second_count.values())) > 1 and _TWO_FORMS not in klarf.notes:
+                    klarf.notes.append(_TWO_FORMS)
             is_new = False
         elif keyword == "summaryspec":
             totals = tuple(map(tokens.word, values[1:]))
@@ -73,63 +78,3 @@ def _check_total(klarf: Klarf, cells: range) -> None:
     if said != wafer.defects:
         name = klarf.names(wafer)[1]
         klarf.notes.append(f"wafer {name} lists {wafer.defects} defects, and its summary {said}")
-
-
-def _rows(tokens: Tokens, values: range, columns: tuple[str, ...], file: str) -> DefectList:
-    if not columns:
-        raise tokens.error(values.start, "DefectList comes before any DefectRecordSpec")
-    if (mark := tokens.marks[np.searchsorted(tokens.marks, values.start)]) < values.stop:
-        raise tokens.unexpected(int(mark), "a defect's cell, with a decimal point")
-    if "IMAGELIST" in columns:
-        return _rows_with_images(tokens, values, columns, file)
-    if len(values) % len(columns):
-        raise _uneven(tokens, list(values[:: len(columns)]), len(columns))
-    cells = np.arange(values.start, values.stop).reshape(-1, len(columns))
-    pictures = {}
-    if file and "IMAGECOUNT" in columns:
-        counts = tokens.numbers(cells[:, columns.index("IMAGECOUNT")], "IMAGECOUNT", whole=True)
-        # Without a list, only a file that belongs to one defect is known to be its own.
-        pictures = {
-            row: [
-                ImageEntry(file, (1 + n) * (len(cells) == 1), "")
-                for n in range(min(int(counts[row]), 99))
-            ]
-            for row in np.flatnonzero(counts > 0).tolist()
-        }
-    return DefectList(columns, cells, pictures)
-
-
-def _rows_with_images(
-    tokens: Tokens, values: range, columns: tuple[str, ...], file: str
-) -> DefectList:
-    """IMAGELIST is a count and then that many pairs, so rows differ in length."""
-    place, starts, counts, pictures = columns.index("IMAGELIST"), [], [], {}
-    start = values.start
-    while start < values.stop:
-        starts.append(start)
-        if not tokens.raw(start + place).isdigit():
-            raise _uneven(tokens, starts, len(columns))
-        counts.append(count := tokens.count(start + place))
-        if (end := start + len(columns) + 2 * count) > values.stop:
-            raise _uneven(tokens, starts, len(columns))
-        if count:
-            numbers = range(start + place + 1, start + place + 2 * count, 2)
-            pictures[len(starts) - 1] = [
-                ImageEntry(file, tokens.integer(n), tokens.text(n + 1)) for n in numbers
-            ]
-        start = end
-    offsets = np.arange(len(columns))
-    cells = np.array(starts)[:, None] + offsets + np.outer(counts, 2 * (offsets > place))
-    if "IMAGECOUNT" in columns:
-        said = cells[:, columns.index("IMAGECOUNT")]
-        for cell in said[tokens.numbers(said, "IMAGECOUNT") != counts][:1]:
-            raise tokens.error(cell, "IMAGECOUNT differs from the count in IMAGELIST")
-    return DefectList(columns[:place] + columns[place + 1 :], np.delete(cells, place, 1), pictures)
-
-
-def _uneven(tokens: Tokens, starts: list[int], columns: int) -> Exception:
-    """Blames the row before the first one that starts in the middle of a line."""
-    later = np.array(starts[1:], int)
-    astray = np.flatnonzero(tokens.lines(later) == tokens.lines(later - 1))
-    blamed = starts[astray[0] if len(astray) else -1]
-    return tokens.error(blamed, f"the defect's cells do not fit the {columns} columns")

@@ -1,5 +1,6 @@
 """A KLARF file as a source's rows: which file and page holds each defect's image."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -8,45 +9,56 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from defectfarm.data import images
 from defectfarm.data.defects import view_column
 from defectfarm.data.frames import page_count
+from defectfarm.data.ingest.klarf.headers import WaferFacts
 from defectfarm.data.ingest.klarf.records import ImageEntry, Klarf
+from defectfarm.data.ingest.klarf.tokens import Indices
 from defectfarm.data.preprocessing import MAIN_VIEW
 
 FIRST = "1"
+_EDGE = 1.01
+"""In radii. A defect on the bevel may be measured a little outside the wafer."""
 _STACKS = (".tif", ".tiff")
 _SINGLE = images.SUFFIXES - set(_STACKS)
 
 
 def shared_views(klarf: Klarf) -> dict[str, str]:
     """The further images by view name, if every defect that has images has the same ones."""
-    kinds = {
-        tuple(entry.kind.casefold() for entry in listed) for listed in klarf.pictures().values()
-    }
+    lists = list(klarf.pictures().values())
+    kinds = {tuple(entry.kind.casefold() for entry in listed) for listed in lists}
     if len(kinds) != 1:
         return {}
     [labels] = kinds
     is_named = len({MAIN_VIEW, *labels[1:]}) == len(set(labels)) == len(labels) and all(
         label[:1].isalpha() for label in labels
     )
+    for entry in lists[0][1:] if is_named else ():
+        klarf.tokens.used(entry.kind)
     names = labels[1:] if is_named else map(str, range(2, len(labels) + 1))
     return {name: name for name in names}
 
 
 def list_defects(klarf: Klarf, path: Path, choices: Mapping[str, str]) -> pd.DataFrame:
-    """`choices` has each view's place in a defect's image list, from 1, or its image's label."""
+    """`choices` has each view's place in a defect's image list, from 1, or its image's label.
+
+    Each row also has its wafer's `step`, `tool` and `time`, and its `geometry` as JSON.
+    """
     table, entries = klarf.defects(), klarf.pictures()
     users = Counter(file for listed in entries.values() for file in {p.file for p in listed})
     beside = {file.name.casefold(): file for file in sorted(path.parent.iterdir())}
 
     @cache
     def locate(name: str) -> Path:
-        return _locate(klarf, path, name, beside, is_only=len(users) == 1)
+        return _locate(klarf, path, klarf.tokens.used(name), beside, is_only=len(users) == 1)
 
     def place(listed: list[ImageEntry], choice: str) -> tuple[str, str, str, str]:
         if (entry := _chosen(listed, choice)) is None:
+            for other in listed if not choice.isdecimal() else ():
+                klarf.tokens.used(other.kind)
             return "", "", "", f"none of the defect's {len(listed)} images is {choice!r}"
         if not entry.file or entry.number < 1:
             return "", "", "", "the file does not say where the defect's image is"
@@ -66,8 +78,18 @@ def list_defects(klarf: Klarf, path: Path, choices: Mapping[str, str]) -> pd.Dat
         )
     if shared := int(table[table.path != ""].duplicated(["path", "page"]).sum()):
         klarf.notes.append(f"{shared} defects name the same image as an earlier one")
-    _note_geometry(klarf, table)
-    return table
+    facts = klarf.wafer_facts()
+    owner = np.repeat(np.arange(len(facts)), [wafer.defects for wafer in klarf.wafers])
+    _note_geometry(klarf, table, owner)
+    _note_headers(klarf, facts)
+    of_wafers = {
+        "step": [wafer["step"] for wafer in facts],
+        "tool": [wafer["tool"] for wafer in facts],
+        "time": [wafer["time"] for wafer in facts],
+        "geometry": [json.dumps(wafer["geometry"], separators=(",", ":")) for wafer in facts],
+    }
+    schema = pa.schema([(name, pa.large_string()) for name in of_wafers])
+    return table.join(pa.table(of_wafers, schema).take(owner).to_pandas())
 
 
 def _chosen(listed: list[ImageEntry], choice: str) -> ImageEntry | None:
@@ -101,10 +123,34 @@ def _page(file: Path, picture: ImageEntry, own: list[ImageEntry]) -> str:
     return str(picture.number)
 
 
-def _note_geometry(klarf: Klarf, table: pd.DataFrame) -> None:
+def _note_geometry(klarf: Klarf, table: pd.DataFrame, owner: Indices) -> None:
     if any(np.nan_to_num(klarf.pair(wafer, "DieOrigin")).any() for wafer in klarf.wafers):
         klarf.notes.append("DieOrigin is not 0 0 and is not applied, so positions may be shifted")
     if unplaced := int(table.x.isna().sum()):
         klarf.notes.append(
             f"{unplaced} defects lack a coordinate, DiePitch or SampleCenterLocation"
         )
+    diameters = np.array([wafer["geometry"]["diameter"] for wafer in klarf.wafer_facts()], float)
+    if outside := int((np.hypot(table.x, table.y) > _EDGE * diameters[owner] / 2).sum()):
+        klarf.notes.append(
+            f"{outside} defects lie outside the wafer, so the file may measure from another point"
+        )
+
+
+def _note_headers(klarf: Klarf, facts: list[WaferFacts]) -> None:
+    """No public file shows how a turned or mirrored wafer's coordinates are meant."""
+    notes, unapplied = [], "which is not applied: positions are as the file gives them"
+    for wafer, found in zip(klarf.wafers, facts, strict=True):
+        geometry = found["geometry"]
+        if (side := geometry["notch"]) not in (None, "down"):
+            notes.append(f"OrientationMarkLocation is {side}, {unapplied}")
+        if (side := geometry["orientation"]) not in (None, "down"):
+            notes.append(f"InspectionOrientation is {side}, {unapplied}")
+        if geometry["mirrored"]:
+            notes.append(f"CoordinatesMirrored is yes, {unapplied}")
+        if "samplesize" in wafer.header and geometry["diameter"] is None:
+            notes.append("SampleSize is not a round wafer's, so the diameter is not known")
+        for name in (*wafer.header.get("stepid", ()), *wafer.header.get("inspectionstationid", ())):
+            if (text := klarf.tokens.text(name)) in klarf.tokens.undecoded:
+                notes.append(f"the step or tool {klarf.tokens.not_decoded(text)}")
+    klarf.notes += dict.fromkeys(notes)

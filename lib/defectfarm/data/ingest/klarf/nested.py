@@ -22,7 +22,7 @@ _NAMED_BY = {"lotrecord": "lotid", "waferrecord": "waferid"}
 
 def read_nested(tokens: Tokens) -> Klarf:
     if tokens.word(1) != "filerecord" or tokens.text(2) != "1.8":
-        raise tokens.error(0, "the version is not 1.1, 1.2 or 1.8")
+        raise tokens.error(0, "a file that starts with Record must be of version 1.8")
     reader = _Reader(Klarf(tokens, _NANOMETRES))
     if reader.record(0, None, 1) != len(tokens) - 2:
         raise tokens.error(len(tokens), "'EndOfFile;' does not follow the file's record")

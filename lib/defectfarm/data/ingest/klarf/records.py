@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from defectfarm.data.ingest.klarf import headers
 from defectfarm.data.ingest.klarf.tokens import Indices, Tokens
 
 CLASS = "CLASSNUMBER"
@@ -72,17 +73,40 @@ class Klarf:
             for code, name in self.lookup.items() if name
         } | {0: ""}  # fmt: skip
 
+    def _label(self, code: int) -> str:
+        if label := self.labels.get(code, str(code)):
+            self.tokens.used(self.lookup.get(code, ""))
+        return label
+
     def names(self, wafer: Wafer) -> tuple[str, str]:
         """Its lot and its id. Without an id, its slot or its place in the file stands in."""
         lot, name, slot = (self._text(wafer, key) for key in ("lotid", "waferid", "slot"))
+        used = self.tokens.used
         if name or slot:
-            return lot, name or f"slot {slot}"
-        return lot, f"line {self.tokens.lines(np.array([wafer.first_token]))[0]}"
+            return used(lot), used(name) or f"slot {used(slot)}"
+        return used(lot), f"line {self.tokens.lines(np.array([wafer.first_token]))[0]}"
+
+    def wafer_facts(self) -> list[headers.WaferFacts]:
+        """One for each of `wafers`. A record that makes no sense stops nothing, and gives None."""
+        return self._facts
+
+    @cached_property
+    def _facts(self) -> list[headers.WaferFacts]:
+        text = cache(self.tokens.text)  # wafers share most of their records
+        return [
+            headers.wafer_facts(
+                *self.names(wafer),
+                {key: [*map(text, wafer.header.get(key, ()))] for key in headers.RECORDS},
+                self.per_millimetre,
+            )
+            for wafer in self.wafers
+        ]
 
     def inspection(self, wafer: Wafer) -> str:
         """Its step and its time, which tell two inspections of one wafer apart."""
         values = (*wafer.header.get("stepid", ()), *wafer.header.get("resulttimestamp", ()))
-        return " ".join(self.tokens.raw(n).decode(errors="replace").strip('"') for n in values)
+        words = (self.tokens.raw(n).decode(self.tokens.encoding, "replace") for n in values)
+        return " ".join(word.strip('"') for word in words)
 
     def _text(self, wafer: Wafer, key: str) -> str:
         values = wafer.header.get(key)
@@ -142,7 +166,7 @@ class Klarf:
         codes, which = np.unique(np.nan_to_num(numbers(CLASS)), return_inverse=True)
         if (codes != codes.round()).any():
             numbers(CLASS, whole=True)
-        labels = [self.labels.get(code, str(code)) for code in codes.astype(int).tolist()]
+        labels = [*map(self._label, codes.astype(int).tolist())]
         first_cells = np.concatenate(
             [owner[:0], *(r.cells[:, 0] for w in self.wafers for r in w.lists)]
         )

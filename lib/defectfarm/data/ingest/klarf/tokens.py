@@ -1,6 +1,7 @@
 """Splits a KLARF file into tokens with array operations, and remembers where each one lies."""
 
 import codecs
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -17,8 +18,10 @@ Indices = NDArray[np.int64]
 class Tokens:
     """Words, strings in quotes, and the marks `;`, `,`, `{` and `}`."""
 
-    def __init__(self, content: bytes, name: str) -> None:
-        self.content, self.name = content, name
+    def __init__(self, content: bytes, name: str, encoding: str | None = None) -> None:
+        self.content, self.name, self.encoding = content, name, encoding or "UTF-8"
+        self.undecoded: dict[str, int] = {}
+        """The texts so far whose bytes do not fit the encoding, each with its first token."""
         text = np.frombuffer(content, np.uint8)
         space = text <= ord(" ")
         space[:3] |= content.startswith(codecs.BOM_UTF8)
@@ -33,6 +36,7 @@ class Tokens:
         self.ends = np.flatnonzero(solid & boundary[1:]) + 1
         self.marks = np.flatnonzero(mark[self.starts])
         self._first_bytes = text[self.starts[self.marks]]
+        self._starts, self._ends = self.starts.data, self.ends.data  # faster for one at a time
 
     def _inside_quotes(self, text: NDArray[np.uint8]) -> NDArray[np.bool_]:
         quotes = np.flatnonzero(text == ord('"'))
@@ -55,23 +59,40 @@ class Tokens:
 
     def raw(self, index: int) -> bytes:
         """Empty past either end."""
-        return (
-            self.content[self.starts[index] : self.ends[index]] if 0 <= index < len(self) else b""
-        )
+        is_inside = 0 <= index < len(self._starts)
+        return self.content[self._starts[index] : self._ends[index]] if is_inside else b""
 
     def word(self, index: int) -> str:
         """For comparing with keywords, whose case varies."""
         return self.raw(index).decode("latin-1").lower()
 
     def text(self, first: int, end: int | None = None) -> str:
-        """One token, or all before `end` with the spaces between them. Without the quotes."""
+        """One token, or all before `end` with the spaces between them. Without the quotes.
+
+        A byte that does not fit the encoding is written as `\\xb5`, and matters only once `used`.
+        """
         last = first if end is None else end - 1
         if not first <= last < len(self):
             raise self.error(first, "a value is missing")
+        raw = self.content[self._starts[first] : self._ends[last]]
         try:
-            return self.content[self.starts[first] : self.ends[last]].decode().strip('"').strip()
+            return raw.decode(self.encoding).strip('"').strip()
         except UnicodeDecodeError:
-            raise self.error(first, "the text is not UTF-8") from None
+            text = raw.decode(self.encoding, "backslashreplace").strip('"').strip()
+            self.undecoded.setdefault(text, first)
+            return text
+
+    def used(self, text: str) -> str:
+        """For a text that becomes the name of a class, a wafer, a file or a view."""
+        if text in self.undecoded:
+            raise self.error(self.undecoded[text], self.not_decoded(text))
+        return text
+
+    def not_decoded(self, text: str) -> str:
+        return (
+            f"'{text[:60]}' is not {self.encoding}. Name the file's encoding, as in "
+            "--encoding cp1252"
+        )
 
     def integer(self, index: int) -> int:
         if not (raw := self.raw(index)).removeprefix(b"-").isdigit() or len(raw) > 18:
@@ -86,11 +107,12 @@ class Tokens:
     def texts(self, indices: Indices) -> pa.Array:
         """For cells that are only passed on, where an odd byte is no reason to stop."""
         cells = self._all.take(2 * indices)
-        try:
-            return pc.ascii_trim(cells.cast(pa.large_string()), '"')
-        except pa.ArrowInvalid:
-            decoded = [cell.decode(errors="replace").strip('"') for cell in cells.to_pylist()]
-            return pa.array(decoded, pa.large_string())
+        with suppress(pa.ArrowInvalid):
+            texts = pc.ascii_trim(cells.cast(pa.large_string()), '"')
+            if self.encoding == "UTF-8" or pc.all(pc.string_is_ascii(texts)).as_py():
+                return texts
+        decoded = [cell.decode(self.encoding, "replace").strip('"') for cell in cells.to_pylist()]
+        return pa.array(decoded, pa.large_string())
 
     def numbers(self, indices: Indices, what: str, whole: bool = False) -> NDArray[np.float64]:
         """`NA` is NaN, unless they must be whole."""

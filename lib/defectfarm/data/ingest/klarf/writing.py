@@ -20,9 +20,11 @@ def class_codes(
         free = learnt.get(label) if learnt.get(label) not in klarf.labels else None
         options = (given.get(label), named.get(label.casefold()), number, free)
         if (code := next((code for code in options if code is not None), None)) is None:
+            unread = [name for name in klarf.lookup.values() if name in klarf.tokens.undecoded]
             raise UserError(
                 f"{klarf.tokens.name} has no code for the class {label!r}. "
                 f"Give one as --code '{label}=NUMBER'."
+                + (f" Its class {klarf.tokens.not_decoded(unread[0])}." if unread else "")
             )
         codes[label] = code
     return codes
