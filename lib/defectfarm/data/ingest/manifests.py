@@ -2,8 +2,8 @@
 
 import csv
 import io
-import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,16 +15,26 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from defectfarm.data.ingest.cells import are_errors, are_json, plain, plain_names
+from defectfarm.data.ingest.text import MAX_BYTES, check_size, read_text
+from defectfarm.data.ingest.totals import total_rows
 from defectfarm.data.ingest.workbooks import DATE, read_sheets
 from defectfarm.errors import LimitError, UserError, suggestion
 
 TEXT_COLUMNS = ("image", "label", "wafer", "lot", "group", "split")
 NUMBER_COLUMNS = ("x", "y", "pixel_x", "pixel_y", "page")
 COLUMNS = TEXT_COLUMNS + NUMBER_COLUMNS
+TRACE_COLUMNS = ("step", "tool")
+"""They keep the file's own header, since a data set's version depends on it."""
 PROBLEM = "\0problem"
 """The column that says what is wrong with a row. No header can have this name."""
-MAX_BYTES = 256 * 2**20
 _LINES_ABOVE_HEADER = 20
+_ROWS_NAMED = 5
+_LIKE_A_LABEL = re.compile(
+    r"(defect|true|manual|final)?"
+    r"(choices?|class(es|ification)?|categor(y|ies)|type|kind|labels?|tags?)(name|label|id|code)?"
+    r"|defect(name|code)?|groundtruth|target|sentiment"
+)
 
 Lines = Iterator[tuple[int, list[str]]]
 """Rows of cells, each with its number in the file."""
@@ -35,16 +45,20 @@ def read_manifest(
 ) -> pd.DataFrame:
     """Every cell as text, empty where it is blank, and indexed by its row in the file.
 
-    `columns` gives the file's own header for any of `COLUMNS`.
+    `columns` gives the file's own header for any of ours. The table's `attrs["notes"]` say what
+    was left out or looks wrong.
     """
-    if path.stat().st_size > MAX_BYTES:
-        raise LimitError(f"{path} is larger than {MAX_BYTES // 2**20} MB. Import it in parts.")
-    if (suffix := path.suffix.lower()) in (".xls", ".ods", ".xlsb"):
+    check_size(path)
+    headers, suffix = _Headers(path, columns), path.suffix.lower()
+    if suffix in (".xls", ".ods", ".xlsb"):
         raise UserError(f"{path} cannot be read. Save it as xlsx or 'CSV UTF-8'.")
-    read = {".parquet": _read_parquet, ".xlsx": _read_xlsx, ".xlsm": _read_xlsx}.get(
-        suffix, _read_csv
-    )
-    return _without_blanks(read(_Headers(path, columns)))
+    if suffix == ".parquet":
+        table = _read_parquet(headers)
+    elif suffix in (".xlsx", ".xlsm"):
+        table = _read_xlsx(headers)
+    else:
+        table = _read_csv(headers, read_text(path, encoding))
+    return _tidied(table, path.parent)
 
 
 def read_data_frame(rows: pd.DataFrame, name: str, columns: Mapping[str, str]) -> pd.DataFrame:
@@ -57,12 +71,58 @@ def read_data_frame(rows: pd.DataFrame, name: str, columns: Mapping[str, str]) -
         )
     except (pa.ArrowException, ValueError) as error:
         raise UserError(f"{name} does not have plain columns: {error}") from error
-    return _without_blanks(table)
+    return _tidied(table, Path())
 
 
-def _without_blanks(table: pd.DataFrame) -> pd.DataFrame:
+def _tidied(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     table = table.apply(lambda column: column.str.strip())
-    return table[(table != "").any(axis=1)]
+    table = table[(table != "").any(axis=1)]
+    if table.empty:
+        table.attrs["notes"] = []
+        return table
+    totals = total_rows(table, folder)
+    table = table.drop(index=list(totals))
+    # The label is last, so that its problem hides no other.
+    for name in sorted(table, key=lambda name: name == "label"):
+        if name in COLUMNS or name.casefold() in TRACE_COLUMNS:
+            _check_column(table, name)
+    table.attrs["notes"] = [*_note_totals(totals), *_note_missing_label(table)]
+    return table
+
+
+def _check_column(table: pd.DataFrame, name: str) -> None:
+    """A bad cell becomes its row's problem, and then a blank, so that it names nothing."""
+
+    def refuse(rows: pd.Series, cause: str | pd.Series) -> None:
+        problems = table.get(PROBLEM, pd.Series("", table.index, dtype=str))
+        table[PROBLEM] = problems.mask(rows & (problems == ""), cause)
+        if name != "image":
+            table[name] = table[name].mask(rows, "")
+
+    if name != "image":
+        table[name] = plain_names(table[name])
+    if (errors := are_errors(table[name])).any():
+        refuse(errors, f"the {name} is " + table[name] + ", a spreadsheet's error value")
+    if name == "label" and (exported := are_json(table.label)).any():
+        refuse(
+            exported,
+            "the label is JSON, as in Label Studio's CSV export of boxes or of several choices: "
+            "export the project as JSON, and give that file",
+        )
+
+
+def _note_totals(totals: dict[int, str]) -> Iterator[str]:
+    if totals:
+        named = [f"row {row} ({word!r})" for row, word in islice(totals.items(), _ROWS_NAMED)]
+        more = f" and {len(totals) - len(named)} more" if len(totals) > len(named) else ""
+        yield f"totals are not images, and are left out: {', '.join(named)}{more}"
+
+
+def _note_missing_label(table: pd.DataFrame) -> Iterator[str]:
+    likely = [name for name in table if _LIKE_A_LABEL.fullmatch(_squeezed(name))]
+    if likely and "label" not in table:
+        options = " or ".join(f"--column label={shlex.quote(name)}" for name in likely)
+        yield f"no column is named 'label', so no row has a class: if that is wrong, add {options}"
 
 
 def _as_text(stored: pa.Table, headers: "_Headers") -> pd.DataFrame:
@@ -73,7 +133,7 @@ def _as_text(stored: pa.Table, headers: "_Headers") -> pd.DataFrame:
 
 def _squeezed(header: str) -> str:
     """`Pixel X`, `pixel-x` and `PixelX` are all the same."""
-    return re.sub(r"[\s_-]+", "", header).casefold()
+    return re.sub(r"[\s_-]+", "", header if header.isascii() else plain(header)).casefold()
 
 
 @dataclass(frozen=True)
@@ -82,9 +142,10 @@ class _Headers:
     mapped: Mapping[str, str]
 
     def __post_init__(self) -> None:
+        known = COLUMNS + TRACE_COLUMNS
         for name in self.mapped:
-            if name not in COLUMNS and not name.startswith(("image.", "page.")):
-                raise UserError(f"A manifest has no column {name!r}. {suggestion(name, COLUMNS)}")
+            if name not in known and not name.startswith(("image.", "page.")):
+                raise UserError(f"A manifest has no column {name!r}. {suggestion(name, known)}")
 
     def are_in(self, cells: list[str]) -> bool:
         return _squeezed(self.mapped.get("image", "image")) in map(_squeezed, cells)
@@ -100,6 +161,7 @@ class _Headers:
             raise self.missing()
         # A column that only shares its name with a mapped one is metadata.
         ours = {_squeezed(name): name + " (unmapped)" * (name in self.mapped) for name in COLUMNS}
+        ours |= {name: f"{name} (unmapped)" for name in TRACE_COLUMNS if name in self.mapped}
         ours |= {_squeezed(header): name for name, header in self.mapped.items()}
         names = [
             ours.get(_squeezed(text), text.strip()) or f"column {place}"
@@ -154,19 +216,11 @@ def _read_xlsx(headers: _Headers) -> pd.DataFrame:
     return table
 
 
-def _read_csv(headers: _Headers) -> pd.DataFrame:
-    path, content = headers.path, headers.path.read_bytes()
-    try:
-        text = content.decode(json.detect_encoding(content))  # UTF-8, or what its mark says
-    except UnicodeDecodeError as error:
-        row = content.count(b"\n", 0, error.start) + 1
-        raise UserError(
-            f"{path}, row {row}: the text is not UTF-8. Save it as 'CSV UTF-8'."
-        ) from error
+def _read_csv(headers: _Headers, text: str) -> pd.DataFrame:
     for line in islice(io.StringIO(text[:100_000], newline=None), _LINES_ABOVE_HEADER):
         splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
         if fitting := [d for d, cells in splits.items() if headers.are_in(cells)]:
-            return _table(headers, _lines(path, text, fitting[0]))
+            return _table(headers, _lines(headers.path, text, fitting[0]))
     raise headers.missing()
 
 
