@@ -1,10 +1,13 @@
 """With the unmodified Triton client, on real Ray Serve."""
 
+import base64
 import json
+import shutil
 
 import numpy as np
 import pytest
 import requests
+from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 from tritonclient.http import InferenceServerClient, InferInput, InferRequestedOutput
@@ -13,6 +16,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from defectfarm import api
 from defectfarm.data import images
 from defectfarm.errors import UserError
+from defectfarm.serving.app import build_app
 from defectfarm.serving.tensors import read_request
 
 
@@ -35,6 +39,7 @@ def test_health_and_metadata(client, promoted):
         client.is_model_ready("none"),
     ) == (True, False)
     assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+    assert client.get_model_metadata("wafers")["platform"] == "onnx_onnxv1"
     outputs = {output["name"]: output for output in client.get_model_metadata("wafers")["outputs"]}
     assert (outputs["probabilities"]["shape"], outputs["review"]["datatype"]) == ([-1, 6], "BOOL")
 
@@ -89,6 +94,85 @@ def test_a_value_that_does_not_fit_its_type_is_not_wrapped_around(address):
     inputs = [{"name": "image", "datatype": "UINT8", "shape": [1, 1, 2], "data": [[[1, 300]]]}]
     reply = requests.post(f"{address}/v2/models/wafers/infer", json={"inputs": inputs})
     assert (reply.status_code, "not a UINT8" in reply.json()["error"]) == (400, True)
+
+
+def infer(address, data, shape, datatype="BYTES", place=()):
+    inputs = [{"name": "image", "datatype": datatype, "shape": shape, "data": data}]
+    inputs += [{"name": "position", "datatype": "INT32", "shape": [2], "data": place}] * bool(place)
+    reply = requests.post(f"{address}/v2/models/wafers/infer", json={"inputs": inputs})
+    if not reply.ok:
+        return reply.status_code, reply.json()["error"]
+    return {output["name"]: output["data"] for output in reply.json()["outputs"]}
+
+
+def test_base64_in_json_gets_the_answer_of_v1(address, defect):
+    reply = requests.post(f"{address}/v1/models/wafers/predict", defect[0], params=defect[1])
+    [expected], text = reply.json()["predictions"], base64.b64encode(defect[0]).decode()
+    found = infer(address, [text], [1], place=[*map(int, defect[1].values())])
+    assert found["label"] == [expected["label"]]
+    assert found["probabilities"] == pytest.approx([*expected["probabilities"].values()], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("data", "status", "cause"),
+    [
+        (["https://example.com/a.png"], 400, "Item 0 of the input 'image' is not base64"),
+        ([{"b64": 7}], 400, "not base64"),
+        (["é"], 400, "not base64"),
+        (["QUJD", "QUJD"], 400, "its shape says 1 files"),
+        (["QUJD"], 400, "image"),
+    ],
+)
+def test_json_that_holds_no_image_says_so(address, data, status, cause):
+    found = infer(address, data, [1])
+    assert (found[0], cause in found[1]) == (status, True)
+
+
+SPELLINGS = [
+    lambda file: base64.b64encode(file).decode(),
+    lambda file: base64.encodebytes(file).decode(),
+    lambda file: base64.urlsafe_b64encode(file).decode().rstrip("="),
+    lambda file: "data:image/png;base64," + base64.b64encode(file).decode(),
+    lambda file: {"b64": base64.b64encode(file).decode()},
+    lambda file: [[base64.b64encode(file).decode()]],
+]
+
+
+@given(st.lists(st.binary(max_size=80), max_size=4), st.sampled_from(SPELLINGS))
+def test_base64_reads_back_however_it_is_spelt(files, spelt):
+    view = {"name": "image.reference", "datatype": "BYTES", "shape": [len(files), 1]}
+    body = json.dumps({"inputs": [view | {"data": [*map(spelt, files)]}]}).encode()
+    assert read_request(body, None)[1]["image.reference"].ravel().tolist() == files
+
+
+@pytest.mark.parametrize("channels", [(), (1,), (3,), (4,)])
+def test_pixels_without_a_batch_axis_are_one_image(address, channels):
+    grey = np.random.default_rng(0).integers(256, size=(64, 64))
+    pixels = np.dstack([grey] * channels[0]) if channels else grey
+    found = infer(address, pixels.tolist(), pixels.shape, "UINT8")
+    assert found == infer(address, grey.tolist(), [1, 64, 64], "UINT8")
+    assert len(found["label"]) == 1
+
+
+def test_not_ready_is_a_4xx_status_and_false(promoted, shared_workspace, tmp_path, monkeypatch):
+    def answers(*paths):
+        client = TestClient(build_app(None, 0), "http://127.0.0.1")
+        replies = [client.get(f"/v2/{path}") for path in paths]
+        return [(reply.status_code, reply.json().get("ready")) for reply in replies]
+
+    monkeypatch.setenv("DEFECTFARM_HOME", str(tmp_path))
+    # The app's chores would go on for the rest of the tests.
+    monkeypatch.setattr("defectfarm.serving.service.Service._do_chores", lambda service: None)
+    assert answers("health/live", "health/ready") == [(200, None), (400, False)]
+    for name in ("wafers", "broken"):
+        assert answers("models/broken/ready") == [(404, False)]
+        shutil.copytree(shared_workspace / "models/wafers", tmp_path / "models" / name)
+        assert answers("health/ready") == [(200, True)]
+    for file in tmp_path.glob("models/broken/versions/*/model.onnx"):
+        file.write_text("half a file")
+    pinned = f"models/broken/versions/{promoted['version']}/ready"
+    assert answers("health/ready", "models/broken/ready", pinned) == [(400, False)] * 3
+    assert answers("models/wafers/ready") == [(200, True)]
 
 
 @given(st.lists(st.binary(max_size=20), max_size=5), st.integers(1, 30))

@@ -53,9 +53,12 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
 
     @app.get("/v2/health/ready", tags=["health"])
     async def ready() -> JSONResponse:
-        """Once a model is loaded."""
-        loaded = bool(service.library.current)
-        return JSONResponse({"live": True, "ready": loaded}, 200 if loaded else 503)
+        """Once every model is loaded. Until then, the status is 400."""
+        is_ready = service.library.is_ready
+        # The specification names this answer `live`, and KServe's client reads `ready`.
+        return JSONResponse(
+            {"live": is_ready, "ready": is_ready}, 200 if is_ready else v2.NOT_READY
+        )
 
     @app.get("/metrics", tags=["health"], dependencies=guarded)
     def metrics() -> Response:

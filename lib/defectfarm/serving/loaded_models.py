@@ -14,6 +14,8 @@ _PINNED_VERSIONS = 8
 class LoadedModels:
     def __init__(self) -> None:
         self.current: dict[str, Predictor] = {}
+        self.is_ready = False
+        """There is a model, and each one has a version that loads."""
         self._load = lru_cache(_PINNED_VERSIONS)(self._read)
 
     def refresh(self) -> None:
@@ -26,6 +28,7 @@ class LoadedModels:
             for name in self.current.keys() - set(names):
                 del self.current[name]
                 self._load.cache_clear()
+            self.is_ready = bool(names) and all(name in self.current for name in names)
 
     def predictor(self, name: str, version: str | None = None) -> Predictor:
         """It may read the workspace, so call it off the event loop."""

@@ -28,12 +28,26 @@ _TENSOR = {
     "required": ["name", "shape", "datatype"],
     "properties": {
         "name": {"enum": ["image", "position"]},
-        "shape": {"type": "array", "items": {"type": "integer"}},
+        "shape": {
+            "type": "array",
+            "items": {"type": "integer"},
+            "description": "For files, their number. For raw pixels, images × height × width, "
+            "with or without × channels; a single image needs no first axis.",
+        },
         "datatype": {"enum": ["BYTES", "UINT8", "UINT16", "INT32", "INT64", "FP32"]},
-        "data": {"type": "array"},
+        "data": {
+            "type": "array",
+            "description": "Numbers, or for BYTES each image file in base64. Flat or nested.",
+        },
     },
 }
-_TENSORS = {"type": "object", "properties": {"inputs": {"type": "array", "items": _TENSOR}}}
+_TENSORS = {
+    "type": "object",
+    "properties": {"inputs": {"type": "array", "items": _TENSOR}},
+    "example": {
+        "inputs": [{"name": "image", "shape": [1], "datatype": "BYTES", "data": ["BASE64"]}]
+    },
+}
 _PREDICTION = {
     "type": "object",
     "required": ["image", "label", "confidence", "review"],

@@ -1,8 +1,13 @@
 """The Open Inference Protocol's tensors, as JSON and in its binary extension."""
 
+import base64
 import json
 import math
+import re
 import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +29,7 @@ _TYPES = {
     "FP32": "<f4",
 }
 _LENGTH = struct.Struct("<I")
+_DATA_URI = re.compile(r"\Adata:[^,]{0,200};base64,", re.IGNORECASE)
 
 Tensor = NDArray[Any]
 """BYTES is an array of `bytes` objects."""
@@ -82,10 +88,13 @@ def read_request(body: bytes, header_length: str | None) -> tuple[Inference, dic
 
 def _values(given: _Input, binary: bytes) -> Tensor:
     if given.datatype == "BYTES":
-        if given.data is not None:
-            raise ValueError("image files travel only as binary data")
         check_count(count := math.prod(given.shape))
-        return _split(binary, count)
+        if given.data is None:
+            return _split(binary, count)
+        items = list(islice(_flattened(given.data), count + 1))
+        if len(items) != count:
+            raise ValueError(f"its shape says {count} files, and it holds another number")
+        return np.array([_file(given.name, n, item) for n, item in enumerate(items)], object)
     if given.data is None:
         return np.frombuffer(binary, _TYPES[given.datatype])
     written = np.array(given.data)
@@ -96,6 +105,25 @@ def _values(given: _Input, binary: bytes) -> Tensor:
     if given.datatype != "FP32" and (values != written).any():
         raise ValueError(f"a value is not a {given.datatype}")
     return values
+
+
+def _flattened(data: list[Any]) -> Iterator[Any]:
+    for item in data:
+        yield from _flattened(item) if isinstance(item, list) else [item]
+
+
+def _file(name: str, number: int, item: Any) -> bytes:
+    """Base64 in either alphabet, with or without its padding and line breaks."""
+    text = item.get("b64") if isinstance(item, dict) else item
+    if isinstance(text, str):
+        letters = "".join(_DATA_URI.sub("", text, 1).split()).rstrip("=")
+        letters = letters.replace("-", "+").replace("_", "/") + "=" * (-len(letters) % 4)
+        with suppress(ValueError):
+            return base64.b64decode(letters, validate=True)
+    raise UserError(
+        f"Item {number} of the input {name!r} is not base64. In JSON, an image file is its base64 "
+        'text, a data URI or {"b64": TEXT}. Paths and addresses are not read.'
+    )
 
 
 def _split(binary: bytes, count: int) -> Tensor:

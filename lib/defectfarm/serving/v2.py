@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 
 from defectfarm import __version__
 from defectfarm.data import images
 from defectfarm.data.preprocessing import Position
-from defectfarm.errors import UserError
+from defectfarm.errors import NotFoundError, UserError
 from defectfarm.registry.bundles import Bundle, ModelCard
 from defectfarm.registry.predictor import Answers
 from defectfarm.serving import openapi
@@ -32,6 +33,10 @@ from defectfarm.serving.tensors import (
 )
 from defectfarm.web.bodies import read_body
 
+NOT_READY = 400
+"""The protocol answers a health check with 200 for true, and with 4xx for false."""
+_CHANNELS = (1, 3, 4)
+
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v2", tags=["v2"])
@@ -51,7 +56,7 @@ def routes(service: Service) -> APIRouter:
         return {
             "name": name,
             "versions": await asyncio.to_thread(Bundle.stored_versions, name),
-            "platform": "onnxruntime_onnx",
+            "platform": "onnx_onnxv1",
             "inputs": _inputs(record),
             "outputs": outputs,
             "classes": record.classes,
@@ -60,9 +65,14 @@ def routes(service: Service) -> APIRouter:
 
     @router.get("/models/{name}/versions/{version}/ready", openapi_extra=openapi.PINNED)
     @router.get("/models/{name}/ready")
-    async def ready(name: str, request: Request) -> dict[str, Any]:
-        await service.predictor(name, request.path_params.get("version"))
-        return {"name": name, "ready": True}
+    async def ready(name: str, request: Request) -> JSONResponse:
+        """The status is 400 for a model that does not load, and 404 for an unknown one."""
+        try:
+            await service.predictor(name, request.path_params.get("version"))
+        except UserError as error:
+            status = 404 if isinstance(error, NotFoundError) else NOT_READY
+            return JSONResponse({"name": name, "ready": False, "error": str(error)}, status)
+        return JSONResponse({"name": name, "ready": True})
 
     @router.post(
         "/models/{name}/versions/{version}/infer", openapi_extra=openapi.INFER | openapi.PINNED
@@ -103,6 +113,7 @@ def _uploads(model: ModelCard, inputs: dict[str, Tensor]) -> list[Upload]:
     if "image" not in inputs or inputs.keys() - {"image", "position", *views}:
         raise UserError("The inputs are `image` and, if needed, `position` and `image.NAME`.")
     places = inputs.get("position", np.empty((0, 2), int))
+    places = places[None] if places.shape == (2,) else places
     if places.dtype.kind not in "iu" or places.shape[1:] != (2,):
         raise UserError("`position` holds whole numbers, as images × 2: pixel_x, then pixel_y.")
     check_count(len(places))
@@ -113,11 +124,19 @@ def _uploads(model: ModelCard, inputs: dict[str, Tensor]) -> list[Upload]:
 
 
 def _contents(given: Tensor) -> list[Content]:
-    if given.dtype != object and (given.ndim < 3 or given.dtype == np.int64):
+    if given.dtype == object:
+        return list(given.ravel())
+    if given.dtype == np.int64:
+        raise UserError("Raw pixels are UINT8, UINT16, INT32 or FP32, and not INT64.")
+    if given.ndim < 2:
         raise UserError("Raw pixels are images × height × width, with or without × channels.")
-    given = given.ravel() if given.dtype == object else given
+    # No frame is 4 pixels wide or less, so such an axis holds the channels of a single image.
+    if given.ndim == 2 or (given.ndim == 3 and given.shape[2] in _CHANNELS):
+        given = given[None]
+    if given.shape[3:] == (4,):  # alpha is ignored, as in files
+        given = np.ascontiguousarray(given[..., :3])
     check_count(len(given))
-    return [item if isinstance(item, bytes) else images.from_array(item) for item in given]
+    return [images.from_array(item) for item in given]
 
 
 def _outputs(answers: Answers, classes: list[str]) -> dict[str, Tensor]:
