@@ -33,18 +33,19 @@ def inspect(
     split_by_lot: bool = False,
     maps: Path | str | None = None,
     eps: float | None = None,
+    encoding: str | None = None,
 ) -> results.InspectResult:
     """What sources hold, and their problems. `maps` is a page to draw the wafers' clusters on.
 
     `columns` gives a manifest's own header for ours, and `image` picks among a KLARF defect's
-    images, as in `[1, "reference=2"]`.
+    images, as in `[1, "reference=2"]`. `encoding` is that of text files which are not UTF-8.
     """
     from defectfarm.data.exports import check_is_no_input, drafted
     from defectfarm.data.ingest.sources import read_sources
     from defectfarm.data.ingest.survey import survey
 
     page = None if maps is None else output_path(maps)
-    source = read_sources(sources, columns, image)
+    source = read_sources(sources, columns, image, encoding=encoding)
     result = results.InspectResult(survey(source, split_by_lot).of_all_rows())
     if page is None:
         return result
@@ -70,6 +71,7 @@ def import_dataset(
     skip_bad_rows: bool = False,
     add: bool = False,
     relabel: bool = False,
+    encoding: str | None = None,
 ) -> results.ImportResult:
     """Copies the images into the workspace and stores their splits.
 
@@ -84,9 +86,9 @@ def import_dataset(
     campaign = EventLog(Dataset.open(name)) if add or relabel else None
     options = ImportOptions(unit, split_by_lot, skip_bad_rows, add, relabel)
     if campaign:
-        source = _read_as_stored(sources, columns, image, campaign.dataset.record)
+        source = _read_as_stored(sources, columns, image, campaign.dataset.record, encoding)
     else:
-        source = read_sources(sources, columns, image)
+        source = read_sources(sources, columns, image, encoding=encoding)
     dataset, found = store(
         source, name, options, unstored=campaign.unstored() if campaign else None
     )
@@ -94,7 +96,7 @@ def import_dataset(
         record_corrections(campaign, dataset, source.table)
     changes = {"added": found.added, "relabelled": found.relabelled}
     stored = {"dataset": dataset.title, "version": dataset.record.version}
-    return results.ImportResult(stored | changes | found.summary())
+    return results.ImportResult(stored | changes | found.of_stored_rows())
 
 
 def _read_as_stored(
@@ -102,6 +104,8 @@ def _read_as_stored(
     columns: Mapping[str, str] | None,
     image: ImageChoice,
     record: DatasetRecord | BundleRecord,
+    encoding: str | None,
+    to_predict: bool = False,
 ) -> Source:
     """Reads the views that a data set or a model has, from the same KLARF images."""
     from defectfarm.data.ingest.sources import read_sources
@@ -109,7 +113,9 @@ def _read_as_stored(
 
     further = {view: one for view, one in record.klarf_views.items() if view in record.views}
     choices = as_trained(image, record.klarf_image, further)
-    return read_sources(sources, columns, choices, record.views)
+    return read_sources(
+        sources, columns, choices, record.views, encoding=encoding, to_predict=to_predict
+    )
 
 
 def label(
@@ -133,14 +139,16 @@ def send_batch(
     return results.SentBatch(send_out(Campaign(dataset, overrides), out, count))
 
 
-def take_batch(dataset: str, file: Path | str, by: str | None = None) -> results.TakenBatch:
+def take_batch(
+    dataset: str, file: Path | str, by: str | None = None, encoding: str | None = None
+) -> results.TakenBatch:
     """Records the labels of a batch that has been filled in."""
     from defectfarm.console.batches import take_back
     from defectfarm.console.event_log import EventLog
     from defectfarm.data.store.datasets import Dataset
 
     return results.TakenBatch(
-        take_back(EventLog(Dataset.open(dataset)), Path(file), by or getpass.getuser())
+        take_back(EventLog(Dataset.open(dataset)), Path(file), by or getpass.getuser(), encoding)
     )
 
 
@@ -290,6 +298,7 @@ def predict(
     codes: Mapping[str, int] | None = None,
     listed: bool = True,
     overwrite: bool = False,
+    encoding: str | None = None,
 ) -> results.Predictions:
     """Classifies files, arrays, PIL images, lists of them, or the rows of a DataFrame.
 
@@ -305,7 +314,7 @@ def predict(
 
     target = output_path(out) if out else None
     bundle = Bundle.open(model)
-    source = _read_as_stored(sources, columns, image, bundle.record)
+    source = _read_as_stored(sources, columns, image, bundle.record, encoding, to_predict=True)
     table = batch.rows_to_answer(source, position)
     held = batch.frames_in_memory(source, bundle)
     if held or len(table) < batch.ROWS_WORTH_RAY:
@@ -319,7 +328,7 @@ def predict(
         found = batch.tallied(parts, write, listed)
     written = {"out": str(out), **counts} if out else {}
     asked = {"model": model, "version": bundle.record.version, "notes": source.notes}
-    return results.Predictions(asked | found | written)
+    return results.Predictions(asked | found | written, passed_over=dict(source.passed_over))
 
 
 def evaluate(model: str, dataset: str, split: str = "test") -> results.Evaluation:

@@ -24,6 +24,9 @@ class SourceSummary(Fields):
     wafers: dict[str, int]
     splits: dict[str, int]
     views: list[str]
+    layout: str
+    passed_over: dict[str, int]
+    """How many files are not used, by reason."""
     problems: list[str]
     notes: list[str]
 
@@ -140,6 +143,7 @@ class Predictions(Fields):
     review: int
     problems: list[str]
     notes: list[str]
+    passed_over: dict[str, int]
     predictions: list[Answer]
     """Left out with `listed=False`."""
     out: str | None

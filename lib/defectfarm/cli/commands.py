@@ -10,6 +10,7 @@ from defectfarm import api
 from defectfarm.cli.common import (
     OF_A_RUN,
     Columns,
+    Encoding,
     Host,
     Image,
     Json,
@@ -54,19 +55,23 @@ def inspect(
     sources: Sources,
     column: Columns = None,
     image: Image = None,
+    encoding: Encoding = None,
     split_by_lot: ByLot = False,
     maps: Annotated[Path | None, Option(help="An HTML file to draw the wafer maps in.")] = None,
     eps: Annotated[float | None, Option(help="The radius of the maps' clusters.")] = None,
     as_json: Json = False,
 ) -> None:
     """Say what a source holds and what is wrong with it."""
-    reading = pairs(column)
-    emit(
-        api.inspect(
-            *sources, columns=reading, image=image, split_by_lot=split_by_lot, maps=maps, eps=eps
-        ),
-        as_json,
+    result = api.inspect(
+        *sources,
+        columns=pairs(column),
+        image=image,
+        split_by_lot=split_by_lot,
+        maps=maps,
+        eps=eps,
+        encoding=encoding,
     )
+    emit(result, as_json)
 
 
 @app.command("import")
@@ -80,6 +85,7 @@ def import_dataset(
     skip_bad_rows: Annotated[bool, Option("--skip-bad-rows", help="Import the others.")] = False,
     column: Columns = None,
     image: Image = None,
+    encoding: Encoding = None,
     unit: Annotated[str | None, Option(help="Of x and y. Unset, dies, or mm for KLARF.")] = None,
     split_by_lot: ByLot = False,
     as_json: Json = False,
@@ -95,6 +101,7 @@ def import_dataset(
         skip_bad_rows=skip_bad_rows,
         add=add,
         relabel=relabel,
+        encoding=encoding,
     )
     emit(result, as_json)
 
@@ -163,6 +170,7 @@ def label(
     count: Annotated[int, Option(min=1, help="Images in that batch.")] = 100,
     back: Annotated[Path | None, Option(help="Record the labels in a batch's file.")] = None,
     by: Annotated[str | None, Option(help="Who filled it in. Unset, this user.")] = None,
+    encoding: Encoding = None,
     finish: Annotated[bool, Option("--finish", help="Store the labels, and train.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -173,7 +181,7 @@ def label(
     if out:
         emit(api.send_batch(dataset, out, *settings, count=count), as_json)
     elif back:
-        emit(api.take_batch(dataset, back, by), as_json)
+        emit(api.take_batch(dataset, back, by, encoding), as_json)
     elif finish:
         emit(api.finish_labelling(dataset, *settings), as_json, OF_A_RUN)
     else:

@@ -18,6 +18,9 @@ Columns = Annotated[
     list[str] | None,
     Option(metavar="OURS=THEIRS", help="A manifest's own header, as in label=Class. Repeat it."),
 ]
+Encoding = Annotated[
+    str | None, Option(help="Of text files that are not UTF-8, as in cp1252 or shift_jis.")
+]
 Image = Annotated[
     list[str] | None,
     Option(
@@ -55,8 +58,15 @@ def emit(result: dict[str, Any], as_json: bool, keys: Sequence[str] = ()) -> Non
             continue
         if isinstance(value, list):
             print(f"{key}:", *(_text(item) for item in value), sep="\n  ")
+        elif key == "passed_over":
+            print(f"{key}:", *passed_over_lines(value), sep="\n  ")
         else:
             print(f"{key}: {_text(value)}")
+
+
+def passed_over_lines(counts: dict[str, int]) -> list[str]:
+    """Reasons are phrases, and none may be cut off, so each has its own line."""
+    return [f"{printable(reason)}: {count:,}" for reason, count in counts.items()]
 
 
 def emit_rows(result: dict[str, Any], as_json: bool, key: str, columns: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from typer import Option
 from defectfarm import api
 from defectfarm.cli.common import (
     Columns,
+    Encoding,
     Host,
     Image,
     Json,
@@ -16,6 +17,7 @@ from defectfarm.cli.common import (
     emit,
     emit_rows,
     pairs,
+    passed_over_lines,
     printable,
     wait_until_interrupted,
 )
@@ -77,6 +79,7 @@ def predict(
     ] = False,
     column: Columns = None,
     image: Image = None,
+    encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Classify images with a promoted model."""
@@ -93,6 +96,7 @@ def predict(
         out=out,
         codes=codes,
         overwrite=overwrite,
+        encoding=encoding,
         listed=as_json or not out,
     )
     if out:
@@ -102,6 +106,8 @@ def predict(
         emit_rows(result, as_json, "predictions", [*columns, "defect_x", "defect_y", "error"])
         for note in result["notes"]:
             typer.echo(printable(note), err=True)
+        for line in passed_over_lines(result["passed_over"]):
+            typer.echo(f"passed over, {line}", err=True)
     if failed := result["problems"]:
         raise UserError(f"{len(failed)} of {result['rows']} images got no label. {failed[0]}.")
 

@@ -44,11 +44,11 @@ def send_out(campaign: Campaign, folder: Path, count: int) -> dict[str, Any]:
     return {"batch": str(folder / "batch.csv"), "images": len(rows), "classes": log.classes}
 
 
-def take_back(log: EventLog, file: Path, by: str) -> dict[str, Any]:
+def take_back(log: EventLog, file: Path, by: str, encoding: str | None = None) -> dict[str, Any]:
     """Blank labels are passed over. If any row is wrong, none is recorded."""
     if not file.is_file():
         raise UserError(f"{file} is not a file.")
-    table = read_manifest(file, {"label": "label"})
+    table = read_manifest(file, {"label": "label"}, encoding)
     if table.empty:
         raise UserError(f"{file} has a header and no rows, so no label was recorded.")
     table["id"] = [PureWindowsPath(name).stem for name in table.image]

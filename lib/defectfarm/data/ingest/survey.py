@@ -1,6 +1,8 @@
 """Opens every image of a source, finds what is wrong, and works out the data set that it gives."""
 
+from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,8 +31,26 @@ class Survey:
 
     def summary(self) -> dict[str, Any]:
         """`problems` stop an import, and `notes` do not."""
-        found = {"views": self.source.views, "problems": self.source.problems()}
-        return tally(self.table) | found | {"notes": self.source.notes}
+        source = self.source
+        duplicates = self._files(_usable(source.table)) - self._files(self.table.tail(self.added))
+        return tally(self.table) | {
+            "views": source.views,
+            "layout": ", ".join(dict.fromkeys(source.layouts)),
+            "passed_over": dict(
+                source.passed_over + Counter({"duplicate images": len(duplicates)})
+            ),
+            "problems": source.problems(),
+            "notes": source.notes,
+        }
+
+    def of_stored_rows(self) -> dict[str, Any]:
+        """Also counts the files that only rows with problems name."""
+        rows, summary = self.source.table, self.summary()
+        if named := self._files(rows[rows.problem != ""]):
+            named -= self._files(_usable(rows))
+        if skipped := sum(Path(path).is_file() for path in named):
+            summary["passed_over"]["images left out by --skip-bad-rows"] = skipped
+        return summary
 
     def of_all_rows(self) -> dict[str, Any]:
         """Also counts the rows that cannot be imported, such as KLARF defects without images."""
@@ -40,6 +60,9 @@ class Survey:
         usable = self.summary()
         others = {"wafers": wafers, "splits": usable["splits"], "usable": usable["rows"]}
         return usable | listed | others
+
+    def _files(self, rows: pd.DataFrame) -> set[str]:
+        return set(one_row_a_view(rows, self.source.views, ["path"]).path.tolist())
 
 
 def survey(
@@ -149,9 +172,12 @@ def _refuse_new_labels(source: Source, stored: pd.DataFrame, unstored: pd.Series
     )
 
 
+def _usable(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[(rows.problem == "") & (rows.frame != "")]
+
+
 def _usable_after(stored: pd.DataFrame, source: Source, split_by_lot: bool) -> pd.DataFrame:
-    rows = source.table
-    table = pd.concat([stored, rows[(rows.problem == "") & (rows.frame != "")]])
+    table = pd.concat([stored, _usable(source.table)])
     return table.assign(block=splits.blocks(table, split_by_lot))
 
 
