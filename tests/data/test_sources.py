@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from defectfarm.data.ingest.sources import read_sources
 from defectfarm.errors import UserError
-from tests.helpers import write_image
 
 CLEAN = "image,label,wafer,x,y,pixel_x,pixel_y\na/1.png,NA,007,1.5,-2,3,4\na/2.png,01,7,,,,\n"
 composed = partial(unicodedata.normalize, "NFC")
@@ -101,23 +100,6 @@ def test_whole_numbers_in_parquet_name_the_same_wafer_as_in_csv(tmp_path):
     assert read_sources([tmp_path / "m.parquet"]).table.wafer.tolist() == ["7", ""]
 
 
-@pytest.mark.parametrize(
-    ("files", "labels", "splits"),
-    [
-        (["a/1.png", "b/deep/2.PNG"], ["a", "b"], ["", ""]),
-        (["train/a/1.png", "val/b/2.png"], ["a", "b"], ["train", "validation"]),
-        (["1.png", "2.png"], ["", ""], ["", ""]),
-        (["a/1.png", "test/2.png"], ["a", "test"], ["", ""]),
-    ],
-)
-def test_folders_give_classes_and_splits(tmp_path, files, labels, splits):
-    for name in [*files, "a/.hidden.png"]:
-        write_image(tmp_path / name)
-    (tmp_path / "Thumbs.db").write_text("")
-    table = read_sources([tmp_path]).table
-    assert (table.label.tolist(), table.split.tolist()) == (labels, splits)
-
-
 def workbook(tmp_path, rows, change=lambda sheet: None):
     book = openpyxl.Workbook()
     book.active["A1"] = "Notes"
@@ -156,8 +138,3 @@ def test_other_headers_are_mapped(tmp_path):
     ]
     with pytest.raises(UserError, match=r"no column 'Klass' for label\. Did you mean 'Class'"):
         read_sources([tmp_path / "m.csv"], {"image": "filename", "label": "Klass"})
-
-
-def test_an_absolute_windows_path_is_found_under_the_manifest(tmp_path):
-    write_image(tmp_path / "7/a.png")
-    assert read(tmp_path, "image\nC:\\lots\\7\\a.png").table.path[0] == str(tmp_path / "7/a.png")

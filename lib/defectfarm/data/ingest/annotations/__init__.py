@@ -37,7 +37,8 @@ type Export = tuple[str, str, list[AnnotatedFrame]]
 
 def find_exports(tree: Tree, encoding: str | None, only: str | None = None) -> list[Export]:
     """Takes their files from the tree. With `only`, just that file's export is read."""
-    lookup, exports, voc, taken = ImageLookup(tree.images), [], [], []
+    lookup, exports, taken = ImageLookup(tree.images), [], []
+    voc: list[AnnotatedFrame] = []
     for file in [only] if only else tree.others:
         for layout, frames in _read(tree.root, file, encoding):
             _locate(frames, file, lookup, is_sidecar=layout == VOC)
@@ -120,7 +121,7 @@ def _refuse_second_opinions(frames: list[AnnotatedFrame]) -> None:
     by_image = defaultdict(list)
     for frame in frames:
         by_image[frame.image].append(frame)
-    repeats = set()
+    repeats = set[int]()
     for same in (same for image, same in by_image.items() if image and len(same) > 1):
         opinions = {(f.name, *sorted(f.tags), *sorted(m.label for m in f.marks)) for f in same}
         if len(opinions) == 1:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import cache
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from defectfarm.data.ingest.annotations.frames import SHARES, AnnotatedFrame, Lenient, Mark
 from defectfarm.data.ingest.annotations.lookup import ImageLookup

@@ -1,10 +1,12 @@
 """Reads splits and classes from the names of the folders that images lie in."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from defectfarm.data.ingest import names
@@ -13,6 +15,7 @@ from defectfarm.data.ingest.tree import Tree, examples
 
 OUTSIDE_SPLITS = "images outside the split folders"
 _USE_A_MANIFEST = "or list the images in a manifest"
+_FEW, _MANY = 5, 20
 
 type Parts = tuple[str, ...]
 
@@ -140,6 +143,14 @@ def _check(tree: Tree, table: pd.DataFrame, places: Mapping[str, _Place]) -> Non
         raise tree.ambiguous(
             f"{label} could be a class or hold masks. Rename it to `masks`, {_USE_A_MANIFEST}"
         )
+    if len(classes) >= _MANY and _are_numbered(classes):
+        raise tree.ambiguous(
+            f"{examples(classes)} could be classes or numbered parts. Rename them to numbers alone "
+            f"if they are classes, {_USE_A_MANIFEST}"
+        )
+    usual = np.median([len(images) for images in classes.values()] or [0])
+    if few := [c for c, images in classes.items() if len(images) < min(usual, _FEW)]:
+        tree.notes.append(f"these folders have few images, and count as classes: {examples(few)}")
     if classes and loose:
         tree.notes.append(f"these are in no class folder, so they have no label: {examples(loose)}")
     if len(classes) == 1:
@@ -152,3 +163,9 @@ def _check(tree: Tree, table: pd.DataFrame, places: Mapping[str, _Place]) -> Non
             f"{examples(batches)} name lots or dates, not classes. A manifest's column `group` "
             "would keep each one's images in one split"
         )
+
+
+def _are_numbered(labels: Iterable[str]) -> bool:
+    """Whether they are one word with a number, and that word does not mean a class."""
+    words = {re.sub(r"[\W\d_]", "", label).casefold() for label in labels}
+    return len(words) == 1 and not re.search("^$|class|type|defect|bin|code|label|cat", words.pop())

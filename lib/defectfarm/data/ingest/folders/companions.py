@@ -32,7 +32,7 @@ def pass_over_companions(tree: Tree) -> None:
     """A name alone is not enough, as a fab may have a class called `mask`."""
     stems = {name: stem(name).casefold() for name in tree.images}
     found, suspects = defaultdict(list), defaultdict(list)
-    plain = cache(lambda: {*stems.values(), *(_OWN_WORD.sub("", s) for s in stems.values())})
+    plain = cache(lambda: {*stems.values(), *map(without_own_word, stems.values())})
     mask_folder = cache(_mask_folder)
     for name, text in stems.items():
         marked = _HAS_A_WORD.search(text) and _MARKED.fullmatch(text)
@@ -51,6 +51,11 @@ def pass_over_companions(tree: Tree) -> None:
     for reason, names in found.items():
         tree.pass_over(names, reason)
     tree.pass_over(_masks_of_the_same_name(tree), MASKS)
+
+
+def without_own_word(text: str) -> str:
+    """`7` for `7_test`, the stem that an image shares with its companions."""
+    return _OWN_WORD.sub("", text)
 
 
 def _mask_folder(folder: str) -> str:
@@ -76,15 +81,14 @@ def _masks_of_the_same_name(tree: Tree) -> list[str]:
 
 def masks_as_a_class(tree: Tree, classes: dict[str, list[str]]) -> str | None:
     """A class that has a flat picture for each photo of the others, under the same name."""
-    stems = {label: {stem(name) for name in names} for label, names in classes.items()}
+    everything = Counter(stem(name) for names in classes.values() for name in names)
     for label, names in classes.items():
-        others = [other for other in classes if other != label]
+        photos = (others[0] for other, others in classes.items() if other != label)
         if (
-            others
-            and all(not stems[label].isdisjoint(stems[other]) for other in others[:1])
-            and all(map(partial(is_mask, tree), _sample(names)))
-            and stems[label] <= set().union(*(stems[other] for other in others))
-            and not any(is_mask(tree, classes[other][0]) for other in others)
+            len(classes) > 1
+            and all(everything[stem(name)] > 1 for name in names)
+            and all(is_mask(tree, name) for name in _sample(names))
+            and not any(is_mask(tree, name) for name in photos)
         ):
             return label
     return None

@@ -1,19 +1,19 @@
 """Decides how a folder says what its images are, and accounts for each of its files."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
 from defectfarm.data.ingest import names, paths
 from defectfarm.data.ingest.annotations import find_exports
 from defectfarm.data.ingest.annotations.rows import as_rows
+from defectfarm.data.ingest.folders import conflicts
 from defectfarm.data.ingest.folders.classes import by_folders
 from defectfarm.data.ingest.folders.companions import pass_over_companions
+from defectfarm.data.ingest.folders.conflicts import KLARF, MANIFEST, Listing
 from defectfarm.data.ingest.klarf import is_klarf
 from defectfarm.data.ingest.listings import klarf_rows, located, manifest_rows
 from defectfarm.data.ingest.source import Source
@@ -29,12 +29,6 @@ _OTHER_IMAGES = (
 _OF_OUR_PREDICTIONS = ["meta.confidence", "meta.review"]
 
 
-class _Listing(NamedTuple):
-    layout: str
-    name: str
-    rows: pd.DataFrame
-
-
 def read_folder(root: Path, source: Source) -> pd.DataFrame:
     tree = walk(root)
     unnamed = _with_unreadable_names(tree)
@@ -44,7 +38,7 @@ def read_folder(root: Path, source: Source) -> pd.DataFrame:
     except AmbiguousError:
         if not source.to_predict:
             raise
-        rows = _image_rows(tree, pd.DataFrame({"image": tree.images}, dtype=str))
+        rows = _unlabelled_rows(tree, tree.images)
     if rows.empty and unnamed.empty:
         raise UserError(f"{root} holds no images{_in_brief(tree)}.")
     _account(tree, rows, source)
@@ -72,26 +66,38 @@ def read_export(file: Path, source: Source) -> pd.DataFrame:
 
 
 def _read(tree: Tree, source: Source) -> pd.DataFrame:
-    listings = [*_of_exports(tree, source), *_of_klarfs(tree, source), *_of_manifests(tree, source)]
-    if not listings:
-        rows = pd.DataFrame({"image": tree.images}, dtype=str)
-        rows = rows if source.to_predict or rows.empty else by_folders(tree)
-        source.layouts.append(_name_of_layout(rows))
-        _check_unread_files(tree, rows, source)
-        return _image_rows(tree, rows)
-    _refuse_overlaps(tree, listings)
+    unread: dict[str, str] = {}
+    listings = [*_of_exports(tree, source), *_of_klarfs(tree, source)]
+    if listings := [*listings, *_of_manifests(tree, source, unread)]:
+        return _by_listings(tree, listings, source)
+    if source.to_predict or not tree.images:
+        return _unlabelled_rows(tree, tree.images)
+    rows = by_folders(tree)
+    conflicts.check_unread_files(tree, rows.label, unread)
+    kinds = [
+        kind
+        for kind, cells in (("split", rows.split), ("class", rows.label))
+        if any(cells.unique())
+    ]
+    source.layouts.append(f"{' and '.join(kinds)} folders" if kinds else "images")
+    return _with_paths(tree, rows)
+
+
+def _by_listings(tree: Tree, listings: list[Listing], source: Source) -> pd.DataFrame:
+    conflicts.check_overlaps(tree, listings)
     rows = _without_a_lone_split(pd.concat([one.rows for one in listings], ignore_index=True))
     listed = _names_in(tree, rows)
     unlisted = [name for name in tree.images if name not in listed]
-    _check_against_folders(tree, listings[0], rows, unlisted)
     source.layouts += [one.layout for one in listings]
-    if source.to_predict and not source.klarfs and not any(c.startswith("image.") for c in rows):
-        return pd.concat([rows, _image_rows(tree, pd.DataFrame({"image": unlisted}, dtype=str))])
+    if not source.to_predict:
+        conflicts.check_against_folders(tree, listings[0]._replace(rows=rows), unlisted)
+    elif not source.klarfs and not any(column.startswith("image.") for column in rows):
+        return pd.concat([rows, _unlabelled_rows(tree, unlisted)])
     tree.pass_over(unlisted, "images that no annotation, manifest or KLARF file lists")
     return rows
 
 
-def _of_exports(tree: Tree, source: Source, only: str | None = None) -> Iterator[_Listing]:
+def _of_exports(tree: Tree, source: Source, only: str | None = None) -> Iterator[Listing]:
     exports = find_exports(tree, source.encoding, only)
     has_marks = any(frame.marks for _, _, frames in exports for frame in frames)
     for layout, name, frames in exports:
@@ -99,29 +105,34 @@ def _of_exports(tree: Tree, source: Source, only: str | None = None) -> Iterator
         frames = [f for f in frames if not has_marks or f.is_done or f.tags or f.problem]
         if frames:
             rows = as_rows(frames, tree)
-            yield _Listing(layout, name, located(rows, str(tree.root / name), tree.root))
+            yield Listing(layout, name, located(rows, str(tree.root / name), tree.root))
 
 
-def _of_klarfs(tree: Tree, source: Source) -> Iterator[_Listing]:
+def _of_klarfs(tree: Tree, source: Source) -> Iterator[Listing]:
     files = [n for n in tree.others if (tree.root / n).is_file() and is_klarf(tree.root / n)]
     if files:
         tree.take(files)
         tables = [klarf_rows(tree.root / name, source) for name in files]
-        yield _Listing("KLARF", files[0], pd.concat(tables))
+        yield Listing(KLARF, files[0], pd.concat(tables))
 
 
-def _of_manifests(tree: Tree, source: Source) -> Iterator[_Listing]:
-    """A table is a manifest if it lists images that exist. Our own predictions are not labels."""
+def _of_manifests(tree: Tree, source: Source, unread: dict[str, str]) -> Iterator[Listing]:
+    """A table is a manifest if it lists images that exist. `unread` receives why another is not."""
     for name in [name for name in tree.others if names.suffix(name) in _TABLES]:
         trial = replace(source, notes=[])
-        with suppress(UserError):
+        try:
             rows = manifest_rows(tree.root / name, trial)
-            if set(_OF_OUR_PREDICTIONS) <= set(rows):
-                tree.pass_over([name], "tables of a model's predictions")
-            elif paths.any_exists(rows.path):
-                tree.take([name])
-                source.notes += trial.notes
-                yield _Listing("manifest", name, _with_splits(rows, name, tree))
+        except UserError as error:
+            unread[name] = str(error)
+            continue
+        if set(_OF_OUR_PREDICTIONS) <= set(rows):
+            tree.pass_over([name], "tables of a model's predictions")
+        elif paths.any_exists(rows.path):
+            tree.take([name])
+            source.notes += trial.notes
+            yield Listing(MANIFEST, name, _with_splits(rows, name, tree))
+        else:
+            unread[name] = "None of its images exists."
 
 
 def _with_splits(rows: pd.DataFrame, manifest: str, tree: Tree) -> pd.DataFrame:
@@ -145,83 +156,11 @@ def _names_in(tree: Tree, rows: pd.DataFrame) -> set[str]:
     return {name for some in found for name in some.tolist()}
 
 
-def _refuse_overlaps(tree: Tree, listings: list[_Listing]) -> None:
-    owners: dict[str, str] = {}
-    for listing in listings if len(listings) > 1 else ():
-        for image in _names_in(tree, listing.rows[["path"]]) - {""}:
-            if (other := owners.setdefault(image, listing.name)) != listing.name:
-                raise tree.ambiguous(
-                    f"{other} and {listing.name} both list {image}. Import the file to go by, "
-                    "which for YOLO is its .yaml file, or remove the other"
-                )
+def _unlabelled_rows(tree: Tree, images: Iterable[str]) -> pd.DataFrame:
+    return _with_paths(tree, pd.DataFrame({"image": images}, dtype=str))
 
 
-def _check_against_folders(
-    tree: Tree, listing: _Listing, rows: pd.DataFrame, unlisted: list[str]
-) -> None:
-    """A list that lies among class folders may be a stray, or out of date."""
-    try:
-        found = by_folders(Tree(tree.root, tree.images))
-    except AmbiguousError:
-        return
-    by_folder = found[found.label != ""].set_index("image").label.str.casefold()
-    if by_folder.nunique() < 2 or listing.layout == "KLARF":
-        return
-    given = rows.reindex(columns=["label"]).label.fillna("").astype(str).str.casefold()
-    folders = paths.under(rows.path, tree.root).map(by_folder)
-    differs = folders.isin(set(given)) & (folders != given) & (listing.layout == "manifest")
-    if by_folder.index.isin(unlisted).mean() > 0.5:
-        cause = "lists less than half of their images"
-    elif (given == "").all():
-        cause = "gives no labels"
-    elif differs.any():
-        cause = f"gives {rows.image[differs].iloc[0]} another label"
-    else:
-        return
-    raise tree.ambiguous(
-        f"it has class folders, and {listing.name} {cause}. Import that file, or move it away to "
-        "go by the folders"
-    )
-
-
-def _check_unread_files(tree: Tree, rows: pd.DataFrame, source: Source) -> None:
-    """The labels may be in files that we cannot read."""
-    if source.to_predict or rows.empty:
-        return
-    stems = set(map(names.stem, tree.images)) if tree.others else set()
-    if beside := [name for name in tree.others if names.stem(name) in stems]:
-        tree.notes.append(
-            f"these are named after images, but are no known annotations: {examples(beside)}"
-        )
-    for name in (name for name in tree.others if names.suffix(name) in _TABLES):
-        try:
-            manifest_rows(tree.root / name, replace(source, notes=[]))
-            cause = "None of its images exists."
-        except UserError as error:
-            cause = str(error)
-        if len(set(rows.label.unique()) - {""}) < 2 and _mentions(tree.root / name, stems):
-            raise tree.ambiguous(
-                f"its folders give no classes, and {name} names its images but is no manifest. "
-                f"{cause} To import the images alone, move it away"
-            )
-        tree.notes.append(f"{name} is not read as a manifest. {cause}")
-
-
-def _mentions(table: Path, stems: set[str]) -> bool:
-    with table.open("rb") as file:
-        words = file.read(2**16).decode("latin-1").translate(str.maketrans(',;"\\', "   /")).split()
-    return any(names.is_image(word) and names.stem(word) in stems for word in words)
-
-
-def _name_of_layout(rows: pd.DataFrame) -> str:
-    kinds = {"split": "split", "label": "class"}
-    found = [
-        kind for column, kind in kinds.items() if column in rows and (rows[column] != "").any()
-    ]
-    return f"{' and '.join(found)} folders" if found else "images"
-
-
-def _image_rows(tree: Tree, rows: pd.DataFrame) -> pd.DataFrame:
+def _with_paths(tree: Tree, rows: pd.DataFrame) -> pd.DataFrame:
     places = f"{tree.root}/" + rows.image
     return rows.assign(origin=places, path=places, file=str(tree.root))
 
@@ -232,7 +171,7 @@ def _with_unreadable_names(tree: Tree) -> pd.DataFrame:
     tree.take(bad)
     others = [name for name in tree.others if not name.isascii() and printable(name) != name]
     tree.pass_over(others, "other files whose names are not UTF-8")
-    rows = _image_rows(tree, pd.DataFrame({"image": map(printable, bad)}, dtype=str))
+    rows = _unlabelled_rows(tree, map(printable, bad))
     return rows.assign(problem="its name is not UTF-8 text: rename it")
 
 
