@@ -34,7 +34,12 @@ LOOKUP = {0: "Undefined", 1: "a; b", 2: "NA"}
 TWO = {"07": [Defect(1, images=[1, 2]), Defect(2, (1, 1), images=[3, 4]), Defect()]}
 
 
-@given(wafers=WAFERS, write=WRITERS, gap=st.sampled_from([" ", "\t ", "\n"]), windows=st.booleans())
+@given(
+    wafers=WAFERS,
+    write=WRITERS,
+    gap=st.sampled_from([" ", "\t ", "\n", "\xa0"]),
+    windows=st.booleans(),
+)
 def test_what_is_written_is_read(wafers, write, gap, windows):
     text = write(wafers, LOOKUP, gap=gap)
     content = (("\ufeff" + text).replace("\n", "\r\n") if windows else text).encode()

@@ -8,7 +8,7 @@ from defectfarm.data.ingest.klarf.records import Klarf, Wafer, checked_columns
 from defectfarm.data.ingest.klarf.tokens import Tokens
 
 _MICROMETRES = 1e3
-_START = re.compile(r"fileversion 1[ .][1-7]\b")
+_START = re.compile(r"fileversion 1[ .][1-7]( |$)")
 _OF_AN_INSPECTION = {"lotid", "waferid", "slot", "stepid", "resulttimestamp"}
 _OF_A_WAFER = _OF_AN_INSPECTION | headers.RECORDS
 _TWO_FORMS = (
@@ -27,7 +27,7 @@ def read_flat(tokens: Tokens) -> Klarf:
     is_new, first = True, 0
     for end in tokens.semicolons.tolist():
         keyword, values = tokens.word(first), range(first + 1, end)
-        if not (keyword[0].isalpha() or keyword == ";"):
+        if not (keyword[0].isalpha() or keyword == ";") or "\N{NO-BREAK SPACE}" in keyword:
             raise tokens.unexpected(first, "a record's name")
         if keyword in _OF_A_WAFER:
             header[keyword] = values

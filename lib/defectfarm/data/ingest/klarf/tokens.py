@@ -13,6 +13,7 @@ from defectfarm.errors import UserError
 
 Indices = NDArray[np.int64]
 """Numbers of tokens."""
+_NO_BREAK = "\N{NO-BREAK SPACE}".encode()
 
 
 class Tokens:
@@ -25,6 +26,9 @@ class Tokens:
         text = np.frombuffer(content, np.uint8)
         space = text <= ord(" ")
         space[:3] |= content.startswith(codecs.BOM_UTF8)
+        if _NO_BREAK in content:  # as in text that was copied from a page
+            pairs = np.flatnonzero((text[:-1] == _NO_BREAK[0]) & (text[1:] == _NO_BREAK[1]))
+            space[pairs] = space[pairs + 1] = True
         mark = (text == ord(";")) | (text == ord(",")) | (text == ord("{")) | (text == ord("}"))
         self._line_ends = np.flatnonzero(text == ord("\n" if b"\n" in content else "\r"))
         quoted = self._inside_quotes(text)
