@@ -75,6 +75,15 @@ def test_what_cannot_be_seen_never_makes_a_second_class(gaps):
     assert read_data_frame(rows, "rows", {}).label.tolist() == ["é 傷"] * 2
 
 
+def test_other_spellings_are_joined_or_noted():
+    rows = {"image": "a.png", "label": ["pit", "\uff50it", "pit\0", "傷\uff08大\uff09"]}
+    rows |= {"x": "\uff0d\uff13", "lot": ["é", "e\u0301", "L1", "l1."]}
+    table = read_data_frame(pd.DataFrame(rows), "rows", {})
+    assert table.label.tolist() == ["pit", "pit", "pit", rows["label"][3]]
+    assert (table.x[0], table.lot.tolist()) == ("-3", ["é", "é", "L1", "l1."])
+    assert table.attrs["notes"] == ["the lot 'L1' is not taken to be 'l1.': spell one name one way"]
+
+
 def test_totals_are_left_out_with_a_note(read, tmp_path):
     (tmp_path / "Sum").touch()
     totals = [

@@ -12,32 +12,40 @@ _OTHER_ERROR = re.compile(
     r"|GETTING_DATA|ERROR|FEHLER|(REF|VALUE|NAME|NUM|NULL|DIV/0)[!?])|#{3,}|(ERR|FEHLER): ?\d{3}",
     re.IGNORECASE,
 )
-_JSON = r"""\[\s*\]$|(\[\s*)*\{\s*["']|\[\s*["']"""
+_JSON = re.compile(r"""\[\s*\]$|(\[\s*)*\{\s*["']|\[\s*["']""")
+_HALF_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 
 
 def plain(text: str) -> str:
     """Any kind of space becomes a space, and what has no width goes."""
     kinds = map(unicodedata.category, text)
     shown = (" " if k == "Zs" else c for c, k in zip(text, kinds, strict=True) if k != "Cf")
-    return "".join(shown).strip()
+    return unicodedata.normalize("NFC", "".join(shown).replace("\0", "").strip())
 
 
-def plain_names(cells: pd.Series) -> pd.Series:
-    """A name that differs from another only in the length of its gaps becomes that one."""
-    odd = cells[~cells.str.isascii() | cells.str.contains(r"\s\s|[\t\n]")].unique()
-    if not len(odd):
+def plain_cells(cells: pd.Series, are_numbers: bool) -> pd.Series:
+    """A name that differs from another only in its gaps or letters' widths becomes that one."""
+    odd = cells[cells.str.contains("[^ -~]|  ")].unique().tolist()
+    if not odd:
         return cells
     spellings = {text: plain(text) for text in odd}
-    names = {*cells.unique(), *spellings.values()}
+    names = {*cells.unique().tolist(), *spellings.values()}
     for text, name in spellings.items():
-        if (single := " ".join(name.split())) in names:
-            spellings[text] = single
+        if (narrow := " ".join(name.translate(_HALF_WIDTH).split())) in names or are_numbers:
+            spellings[text] = narrow
     return cells.map(spellings).fillna(cells).astype(str)
+
+
+def look_alikes(cells: pd.Series) -> list[str]:
+    """The first names that differ only in case or in a closing full stop, if any do."""
+    names = cells[cells != ""].drop_duplicates()
+    keys = names.str.lower().str.rstrip(".")
+    return names[keys.isin(keys[keys.duplicated()].iloc[:1])].tolist()
 
 
 def are_errors(cells: pd.Series) -> pd.Series:
     """Such as `#N/A` and `#REF!`, but not `#3` or `NA`."""
-    suspects = cells[cells.str.contains("#", regex=False) | cells.str.contains(":", regex=False)]
+    suspects = cells[cells.str.contains("^(?:#|[EeFf][A-Za-z]+:)")]
     return cells.isin([*filter(_is_error, suspects.unique())])
 
 
@@ -46,4 +54,4 @@ def _is_error(text: str) -> bool:
 
 
 def are_json(cells: pd.Series) -> pd.Series:
-    return cells.str.match(f"(?:{_JSON})")
+    return cells.isin([*filter(_JSON.match, cells.unique().tolist())])

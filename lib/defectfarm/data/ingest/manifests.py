@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from defectfarm.data.ingest.cells import are_errors, are_json, plain, plain_names
+from defectfarm.data.ingest.cells import are_errors, are_json, look_alikes, plain, plain_cells
 from defectfarm.data.ingest.text import MAX_BYTES, check_size, read_text
 from defectfarm.data.ingest.totals import total_rows
 from defectfarm.data.ingest.workbooks import DATE, read_sheets
@@ -86,7 +86,7 @@ def _tidied(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     for name in sorted(table, key=lambda name: name == "label"):
         if name in COLUMNS or name.casefold() in TRACE_COLUMNS:
             _check_column(table, name)
-    table.attrs["notes"] = [*_note_totals(totals), *_note_missing_label(table)]
+    table.attrs["notes"] = [*_note_totals(totals), *_note_missing_label(table), *_note_names(table)]
     return table
 
 
@@ -100,7 +100,7 @@ def _check_column(table: pd.DataFrame, name: str) -> None:
             table[name] = table[name].mask(rows, "")
 
     if name != "image":
-        table[name] = plain_names(table[name])
+        table[name] = plain_cells(table[name], name in NUMBER_COLUMNS)
     if (errors := are_errors(table[name])).any():
         refuse(errors, f"the {name} is " + table[name] + ", a spreadsheet's error value")
     if name == "label" and (exported := are_json(table.label)).any():
@@ -116,6 +116,13 @@ def _note_totals(totals: dict[int, str]) -> Iterator[str]:
         named = [f"row {row} ({word!r})" for row, word in islice(totals.items(), _ROWS_NAMED)]
         more = f" and {len(totals) - len(named)} more" if len(totals) > len(named) else ""
         yield f"totals are not images, and are left out: {', '.join(named)}{more}"
+
+
+def _note_names(table: pd.DataFrame) -> Iterator[str]:
+    for name in table:
+        is_a_name = name in ("label", "wafer", "lot", "group") or name.casefold() in TRACE_COLUMNS
+        if is_a_name and (alike := look_alikes(table[name])):
+            yield f"the {name} {alike[0]!r} is not taken to be {alike[1]!r}: spell one name one way"
 
 
 def _note_missing_label(table: pd.DataFrame) -> Iterator[str]:
@@ -217,6 +224,8 @@ def _read_xlsx(headers: _Headers) -> pd.DataFrame:
 
 
 def _read_csv(headers: _Headers, text: str) -> pd.DataFrame:
+    if not text.strip():
+        raise UserError(f"{headers.path} is empty, and so has no column named 'image'.")
     for line in islice(io.StringIO(text[:100_000], newline=None), _LINES_ABOVE_HEADER):
         splits = {d: next(csv.reader([line], delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
         if fitting := [d for d, cells in splits.items() if headers.are_in(cells)]:
@@ -236,18 +245,21 @@ def _lines(path: Path, text: str, delimiter: str) -> Lines:
 
 def _table(headers: _Headers, lines: Lines) -> pd.DataFrame:
     header = next((cells for _, cells in lines if headers.are_in(cells)), [])
-    names, body = headers.names(header), {}
+    names, body = headers.names(header), dict[int, tuple[str, ...]]()
     needed = max(place for place, text in enumerate(header, 1) if text.strip())
     for line, cells in lines:
         if not "".join(cells).strip() or cells == header:
             continue
         problem = ""
+        if len(cells) == len(names):
+            body[line] = (*cells, problem)
+            continue
         if len(cells) < needed or "".join(cells[len(names) :]).strip():
             problem = (
                 f"{len(cells)} cells under {len(names)} headers; "
                 "a cell that holds the separator must be in quotes"
             )
-        body[line] = [*cells[: len(names)], *[""] * (len(names) - len(cells)), problem]
+        body[line] = (*cells[: len(names)], *[""] * (len(names) - len(cells)), problem)
     table = pd.DataFrame(list(body.values()), list(body), [*names, PROBLEM], dtype=str)
     unnamed = [name for name, text in zip(names, header, strict=True) if not text.strip()]
     return table.drop(columns=[name for name in unnamed if (table[name] == "").all()])
