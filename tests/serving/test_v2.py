@@ -114,18 +114,18 @@ def test_base64_in_json_gets_the_answer_of_v1(address, defect):
 
 
 @pytest.mark.parametrize(
-    ("data", "status", "cause"),
+    ("data", "cause"),
     [
-        (["https://example.com/a.png"], 400, "Item 0 of the input 'image' is not base64"),
-        ([{"b64": 7}], 400, "not base64"),
-        (["é"], 400, "not base64"),
-        (["QUJD", "QUJD"], 400, "its shape says 1 files"),
-        (["QUJD"], 400, "image"),
+        (["https://example.com/a.png"], "Item 0 of the input 'image' is not base64"),
+        ([{"b64": 7}], "not base64"),
+        (["é"], "not base64"),
+        (["QUJD", "QUJD"], "its shape says 1 files"),
+        (["QUJD"], "image"),
     ],
 )
-def test_json_that_holds_no_image_says_so(address, data, status, cause):
+def test_json_that_holds_no_image_says_so(address, data, cause):
     found = infer(address, data, [1])
-    assert (found[0], cause in found[1]) == (status, True)
+    assert (found[0], cause in found[1]) == (400, True)
 
 
 SPELLINGS = [
