@@ -16,6 +16,7 @@ from defectfarm import results
 from defectfarm.workspace.outputs import output_path
 
 if TYPE_CHECKING:
+    from defectfarm.data.borders import BorderChoice
     from defectfarm.data.ingest.memory import Given, Listing
     from defectfarm.data.ingest.sources import Source
     from defectfarm.data.ingest.views import ImageChoice
@@ -34,19 +35,22 @@ def inspect(
     maps: Path | str | None = None,
     eps: float | None = None,
     encoding: str | None = None,
+    border: BorderChoice = None,
 ) -> results.InspectResult:
     """What sources hold, and their problems. `maps` is a page to draw the wafers' clusters on.
 
     `columns` gives a manifest's own header for ours, and `image` picks among a KLARF defect's
     images, as in `[1, "reference=2"]`. `encoding` is that of text files which are not UTF-8.
+    `border` is a margin that no model sees: pixels for all sides, or as in `{"bottom": 120}`.
     """
+    from defectfarm.data.borders import Border
     from defectfarm.data.exports import check_is_no_input, drafted
     from defectfarm.data.ingest.sources import read_sources
     from defectfarm.data.ingest.survey import survey
 
-    page = None if maps is None else output_path(maps)
+    page, margin = None if maps is None else output_path(maps), Border.of(border) or Border()
     source = read_sources(sources, columns, image, encoding=encoding)
-    result = results.InspectResult(survey(source, split_by_lot).of_all_rows())
+    result = results.InspectResult(survey(source, split_by_lot, border=margin).of_all_rows())
     if page is None:
         return result
     from defectfarm.monitoring.wafer_clusters import inspections
@@ -72,6 +76,7 @@ def import_dataset(
     add: bool = False,
     relabel: bool = False,
     encoding: str | None = None,
+    border: BorderChoice = None,
 ) -> results.ImportResult:
     """Copies the images into the workspace and stores their splits.
 
@@ -79,12 +84,13 @@ def import_dataset(
     """
     from defectfarm.console.corrections import record_corrections
     from defectfarm.console.event_log import EventLog
+    from defectfarm.data.borders import Border
     from defectfarm.data.ingest.importing import ImportOptions, store
     from defectfarm.data.ingest.sources import read_sources
     from defectfarm.data.store.datasets import Dataset
 
     campaign = EventLog(Dataset.open(name)) if add or relabel else None
-    options = ImportOptions(unit, split_by_lot, skip_bad_rows, add, relabel)
+    options = ImportOptions(unit, split_by_lot, skip_bad_rows, add, relabel, Border.of(border))
     if campaign:
         source = _read_as_stored(sources, columns, image, campaign.dataset.record, encoding)
     else:

@@ -40,7 +40,7 @@ def test_any_crop_can_be_cut_after_the_source_is_gone(source, tmp_path):
     ("text", "cause"),
     [
         ("image\n0.png\ngone.png", r"row 3: cannot read .*gone.png: No such file"),
-        ("image\nm.csv", "row 2: not a PNG, JPEG, TIFF or BMP image"),
+        ("image\nm.csv", "row 2: not a PNG, JPEG, TIFF, BMP, WebP or PNM image"),
         ("image,pixel_x,pixel_y\n0.png,60,3", "outside the 60 × 40 px frame"),
         ("image,label\n0.png,a\n0.png,b", "row 3: labelled 'b', but the same defect is 'a'"),
         (
@@ -131,3 +131,11 @@ def test_several_processes_store_what_one_does(manifest, wafers, workspace, monk
     stored = Dataset.open("d")
     assert stored.table.shard.nunique() == 8 > wafers.table.shard.nunique()
     assert set(stored.table.frame) == {f for s in set(stored.table.shard) for f in stored.files(s)}
+
+
+def test_duplicates_and_skipped_files_are_counted(source, tmp_path):
+    shutil.copy(tmp_path / "in/0.png", tmp_path / "in/copy.png")
+    path = source("image,split\n0.png,\ncopy.png,\n1.png,odd\n2.png,odd\n2.png,\ngone.png,")
+    assert api.inspect(path).passed_over["duplicate images"] == 1
+    counts = api.import_dataset(path, name="d", skip_bad_rows=True).passed_over
+    assert counts["duplicate images"] == counts["images left out by --skip-bad-rows"] == 1

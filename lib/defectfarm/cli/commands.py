@@ -34,6 +34,14 @@ for kind in COLUMNS:
     app.add_typer(listing_commands(kind), name=kind)
 
 ByLot = Annotated[bool, Option("--split-by-lot", help="Keep each lot in one split.")]
+Border = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[SIDE=]PIXELS",
+        help="A margin that no model sees, such as a burnt-in header: one width for all sides, "
+        "or as in --border top=40 --border bottom=120.",
+    ),
+]
 
 
 @app.command()
@@ -56,6 +64,7 @@ def inspect(
     column: Columns = None,
     image: Image = None,
     encoding: Encoding = None,
+    border: Border = None,
     split_by_lot: ByLot = False,
     maps: Annotated[Path | None, Option(help="An HTML file to draw the wafer maps in.")] = None,
     eps: Annotated[float | None, Option(help="The radius of the maps' clusters.")] = None,
@@ -69,6 +78,7 @@ def inspect(
         split_by_lot=split_by_lot,
         maps=maps,
         eps=eps,
+        border=border,
         encoding=encoding,
     )
     emit(result, as_json)
@@ -86,6 +96,7 @@ def import_dataset(
     column: Columns = None,
     image: Image = None,
     encoding: Encoding = None,
+    border: Border = None,
     unit: Annotated[str | None, Option(help="Of x and y. Unset, dies, or mm for KLARF.")] = None,
     split_by_lot: ByLot = False,
     as_json: Json = False,
@@ -101,6 +112,7 @@ def import_dataset(
         skip_bad_rows=skip_bad_rows,
         add=add,
         relabel=relabel,
+        border=border,
         encoding=encoding,
     )
     emit(result, as_json)

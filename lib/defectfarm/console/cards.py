@@ -10,6 +10,7 @@ from defectfarm.console.campaign import Campaign
 from defectfarm.data import images
 from defectfarm.data.defects import inspection_keys, positions
 from defectfarm.data.preprocessing import MAIN_VIEW
+from defectfarm.data.visibility import visible
 from defectfarm.reports.page import Picture
 
 _MAPPED = 2000
@@ -57,11 +58,13 @@ class Cards:
         return images.encode(self._preprocessing.side_by_side(self._pixels[row]))
 
     def frame(self, row: int) -> bytes:
-        """At its own size, and in the grey levels that the model sees."""
-        return images.encode(self._preprocessing.to_8_bits(self._read_frame(row, MAIN_VIEW)))
+        """At its own size, and in the grey levels that the model sees, if those are visible."""
+        frame = self._preprocessing.to_8_bits(self._read_frame(row, MAIN_VIEW))
+        return images.encode(visible(frame, self._preprocessing.border.inside(frame)))
 
     def _address(self, row: int, view: int = 0) -> str:
-        return Picture.of_pixels(self._preprocessing.by_view(self._pixels[row])[view], "").address
+        crop = self._preprocessing.by_view(self._pixels[row])[view]
+        return Picture.of_pixels(visible(crop), "").address
 
     def _map(self, row: int) -> dict[str, Any] | None:
         wafers = self._wafers

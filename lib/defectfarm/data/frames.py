@@ -6,17 +6,30 @@ import os
 import stat
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from defectfarm.data import images
+from defectfarm.data.images.failures import naming_failure
 from defectfarm.errors import LimitError, UserError
 
+if TYPE_CHECKING:
+    from defectfarm.data.images.tiff import Tiff
+
 _BYTES_AHEAD = 2**20
-_last_stack = threading.local()
+
+
+class _LastStack(threading.local):
+    def __init__(self) -> None:
+        self.key: tuple[str, int, int] | None = None
+        self.stack: Tiff | None = None
+        self.files = ExitStack()
+
+
+_last = _LastStack()
 
 
 class Loaded(NamedTuple):
@@ -35,19 +48,16 @@ def content_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
 
 
-def unpack(content: bytes) -> images.Frame:
-    is_page = content.startswith(np.lib.format.MAGIC_PREFIX)
-    return np.load(io.BytesIO(content), allow_pickle=False) if is_page else images.decode(content)
-
-
 def read_frame(path: str, page: int = 0) -> Loaded:
     """Pages count from 1. Without one, the file must hold a single image."""
     with _naming_failure(path):
-        status = os.stat(path)  # noqa: PTH116, for speed
-        if not stat.S_ISREG(status.st_mode):
-            raise UserError(f"{path} is not a file")
-        if page and ((stack := _stack(path, status)).has_pages or page > 1):
-            return Loaded(stack.page(page), None)
+        status = _status(path)
+        if page and (stack := _stack(path, status)) is not None:
+            with naming_failure():
+                if stack.has_pages:
+                    return Loaded(stack.page(page, path), None)
+        if page > 1:
+            raise UserError(f"{path} has no page {page}")
         if status.st_size > images.MAX_BYTES:
             raise LimitError(f"the image is larger than {images.MAX_BYTES // 2**20} MB")
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123, for speed
@@ -66,34 +76,51 @@ def read_ahead(paths: Iterable[str]) -> None:
                 os.close(file)
 
 
+def frame_size(path: str) -> tuple[int, int]:
+    """The upright frame's width and height, from its header alone."""
+    with _naming_failure(path):
+        _status(path)
+        with open(path, "rb") as file:  # noqa: PTH123, for speed
+            return images.size_of(file)
+
+
 def page_count(path: str) -> int:
     """0 if the file cannot be read."""
-    with suppress(UserError), _naming_failure(path):
-        return _stack(path, Path(path).stat()).count()
+    with suppress(UserError), _naming_failure(path), naming_failure():
+        if (stack := _stack(path, _status(path))) is not None:
+            return stack.count()
+        frame_size(path)
+        return 1
     return 0
 
 
-def _stack(path: str, status: os.stat_result) -> images.Stack:
-    """Finding a page walks all before it, so each thread keeps its last stack open."""
+def _status(path: str) -> os.stat_result:
+    """Opening a pipe would wait for ever."""
+    status = os.stat(path)  # noqa: PTH116, for speed
+    if not stat.S_ISREG(status.st_mode):
+        raise UserError(f"{path} is not a file")
+    return status
+
+
+def _stack(path: str, status: os.stat_result) -> "Tiff | None":
+    """Finding a page walks all before it, so each thread keeps its last TIFF open."""
     key = (path, status.st_mtime_ns, status.st_size)
-    if getattr(_last_stack, "key", None) != key:
-        _last_stack.stack, _last_stack.key = images.Stack(path), key
-    stack: images.Stack = _last_stack.stack
-    return stack
+    if _last.key != key:
+        _last.files.close()
+        _last.key, _last.stack = None, None
+        file = _last.files.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        if file.peek(4).startswith(images.TIFF_STARTS):
+            from defectfarm.data.images.tiff import Tiff  # tifffile is slow to import
+
+            with naming_failure():
+                _last.stack = Tiff(file)
+        _last.key = key
+    return _last.stack
 
 
 @contextmanager
 def _naming_failure(path: str) -> Iterator[None]:
     try:
         yield
-    except UserError:
-        _last_stack.key = None  # after a failed seek, Pillow can give another page's pixels
-        raise
     except (OSError, ValueError) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
-
-
-def frame_size(path: str) -> tuple[int, int]:
-    """The upright frame's width and height."""
-    height, width = read_frame(path).frame.shape[:2]
-    return width, height

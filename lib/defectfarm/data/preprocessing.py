@@ -1,15 +1,17 @@
 """From a decoded frame to what a model is fed. Training and serving both come through here."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from defectfarm.data.alignment import MAX_SHIFT, fitted_reference
+from defectfarm.data.borders import NO_BORDER, Border
 from defectfarm.data.images import Frame, to_pillow
+from defectfarm.data.visibility import visible
 from defectfarm.errors import UserError
 
 MAIN_VIEW = "defect"
@@ -22,6 +24,10 @@ type Pixels = NDArray[np.uint8]
 
 type Position = tuple[int, int]
 """Column and row in the frame, from its top left corner."""
+
+# At their defaults these are not written, so records without them keep their hashes.
+OptionalBorder = Annotated[Border, Field(exclude_if=lambda border: not border)]
+WhiteIn8Bits = Annotated[int, Field(exclude_if=lambda white: white == 255)]
 
 
 class Window(NamedTuple):
@@ -46,6 +52,10 @@ class Preprocessing(BaseModel):
     """The values that count as black and white in images of more than 8 bits."""
     needs_position: bool = False
     """Whether training said where each defect was, so that the centre would be only a guess."""
+    white_in_8_bits: WhiteIn8Bits = 255
+    """The value that counts as white in 8-bit images."""
+    border: OptionalBorder = NO_BORDER
+    """The margin that is never read. Positions still count from the frame's own corner."""
 
     @property
     def planes(self) -> int:
@@ -65,8 +75,9 @@ class Preprocessing(BaseModel):
         self, frame: Frame, position: Position | None = None, further: Mapping[str, Frame] = {}
     ) -> Pixels:
         """`further` has the frames of the other views. A crop has each view's channels in turn."""
-        window = self.window(frame, position)
-        main = self.to_8_bits(_cut(frame, window))
+        left, top, width, height = self.window(frame, position)
+        window = Window(left - self.border.left, top - self.border.top, width, height)
+        main = self.to_8_bits(_cut(self.border.inside(frame), window))
         patches = [
             main if view == MAIN_VIEW else self._patch_of(view, further, frame, window, main)
             for view in self.views
@@ -77,13 +88,21 @@ class Preprocessing(BaseModel):
     def _patch_of(
         self, view: str, further: Mapping[str, Frame], frame: Frame, window: Window, main: Pixels
     ) -> Pixels:
+        """`window` counts from the corner of what the border leaves."""
         if (own := further.get(view)) is None:
             raise UserError(f"the model needs the view {view!r}: give it as image.{view}")
-        if own.shape[:2] != frame.shape[:2]:  # another detector may have another resolution
-            own = _resized(self.to_8_bits(own), frame.shape[1], frame.shape[0])
-        if view not in REFERENCE_VIEWS:
-            return self.to_8_bits(_cut(own, window))
-        return fitted_reference(main, self.to_8_bits(_cut(own, window, MAX_SHIFT)))
+        margin = MAX_SHIFT if view in REFERENCE_VIEWS else 0
+        size, own_size = frame.shape[1::-1], own.shape[1::-1]
+        if own_size == size:
+            patch = self.to_8_bits(_cut(self.border.inside(own), window, margin))
+        else:  # another detector may have another resolution
+            # The border goes first, or scaling would blend it into the rows beside it.
+            border = self.border.scaled(size, own_size)
+            if cause := border.why_unusable(own.shape[1], len(own), None):
+                raise UserError(f"{view}: {cause}")
+            inside = _resized(self.to_8_bits(border.inside(own)), *self.border.size_inside(*size))
+            patch = _cut(inside, window, margin)
+        return fitted_reference(main, patch) if margin else patch
 
     def _scaled(self, patch: Pixels) -> Pixels:
         if patch.shape == (self.size, self.size, self.channels):
@@ -96,13 +115,13 @@ class Preprocessing(BaseModel):
 
     def side_by_side(self, crop: Pixels) -> Pixels:
         """A crop's views as one image, for people."""
-        return np.concatenate(self.by_view(crop), 1)
+        return np.concatenate([visible(view) for view in self.by_view(crop)], 1)
 
     def check_position(self, width: int, height: int, position: Position | None) -> None:
-        if position is not None:
-            if cause := why_outside(width, height, position):
-                raise UserError(cause)
-        elif self.needs_position and self.crop and max(width, height) > self.crop:
+        if cause := self.border.why_unusable(width, height, position):
+            raise UserError(cause)
+        longest = max(self.border.size_inside(width, height))
+        if position is None and self.needs_position and self.crop and longest > self.crop:
             raise UserError(
                 f"the frame is {width} × {height} px and the model looks at {self.crop} px around "
                 "a defect: give the defect's place as pixel_x and pixel_y"
@@ -121,18 +140,24 @@ class Preprocessing(BaseModel):
         height, width = frame.shape[:2]
         self.check_position(width, height, position)
         if self.crop is None:
-            return Window(0, 0, width, height)
-        x, y = position or (width // 2, height // 2)
+            return Window(
+                self.border.left, self.border.top, *self.border.size_inside(width, height)
+            )
+        x, y = position or self.border.centre(width, height, self.crop)
         return Window(x - self.crop // 2, y - self.crop // 2, self.crop, self.crop)
 
     def to_8_bits(self, patch: Frame) -> Pixels:
-        if patch.dtype == np.uint8:
+        """Values beyond the scale are clipped, and NaN is black."""
+        if patch.dtype == np.uint8 and self.white_in_8_bits == 255:
             return patch
-        if self.levels is None:
+        levels = (0, self.white_in_8_bits) if patch.dtype == np.uint8 else self.levels
+        if levels is None:
             raise UserError("the image has more than 8 bits, and the model knows only 8-bit images")
-        black, white = self.levels
-        scaled = (patch.astype(np.float32) - black) * (255 / ((white - black) or 1))
-        return np.asarray(scaled.round().clip(0, 255), np.uint8)
+        black, white = levels
+        values = patch.astype(np.result_type(patch, np.float32))
+        with np.errstate(over="ignore", invalid="ignore"):  # from a marker at its type's limit
+            scaled = (values - black) * (255 / ((white - black) or 1))
+            return np.asarray(np.fmin(np.fmax(scaled.round(), 0), 255), np.uint8)
 
 
 def _cut(frame: Frame, window: Window, margin: int = 0) -> Frame:
@@ -149,10 +174,3 @@ def _cut(frame: Frame, window: Window, margin: int = 0) -> Frame:
 def _resized(patch: Pixels, width: int, height: int, mode: str | None = None) -> Pixels:
     image = to_pillow(patch).resize((width, height), Image.Resampling.BICUBIC)
     return np.atleast_3d(np.asarray(image.convert(mode)))
-
-
-def why_outside(width: int, height: int, position: Position) -> str:
-    """Empty for a position inside the frame."""
-    if 0 <= position[0] < width and 0 <= position[1] < height:
-        return ""
-    return f"the position {position} is outside the {width} × {height} px frame"

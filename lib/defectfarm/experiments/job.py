@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 
 from defectfarm.data.preprocessing import Preprocessing
+from defectfarm.data.store.cropping import longest_sides
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.verdicts import Baseline
@@ -196,7 +197,7 @@ class Job(Settings):
     def preprocessing_for(self, dataset: Dataset, model: type[Classifier]) -> Preprocessing:
         """A crop is not enlarged for a backbone's sake, since the backbone scales it itself."""
         cut = dataset.preprocessing(self.crop, model.usual_size).crop
-        side = cut or int(dataset.table[["width", "height"]].max(axis=1).median())
+        side = cut or int(longest_sides(dataset.table, dataset.record.border).median())
         return Job.preprocessing(
             self, dataset, min(model.usual_size, max(side, Classifier.usual_size))
         )

@@ -14,6 +14,7 @@ from defectfarm.data import images
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.folds import good_and_defective
+from defectfarm.data.visibility import visible
 from defectfarm.errors import UserError, suggestion
 from defectfarm.models.pretrained import VGG16, weights_file
 from defectfarm.settings import INLINE, Settings
@@ -127,5 +128,5 @@ def sample_strips(rows: dict[str, Tensor], cut: Preprocessing) -> pd.DataFrame:
     strips = [
         torch.cat(list(crops[: training.SAMPLES]), 1).cpu().numpy() for crops in rows.values()
     ]
-    files = [images.encode(np.concatenate(cut.by_view(strip))) for strip in strips]
+    files = [images.encode(np.concatenate([*map(visible, cut.by_view(strip))])) for strip in strips]
     return pd.DataFrame({"caption": list(rows), "file": files})

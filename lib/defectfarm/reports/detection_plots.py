@@ -7,6 +7,7 @@ from PIL import Image
 
 from defectfarm.data.images import to_pillow
 from defectfarm.data.preprocessing import Pixels
+from defectfarm.data.visibility import visible
 from defectfarm.evaluation.detection import roc
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.reports.page import Gallery, Picture
@@ -82,7 +83,7 @@ _RED = np.array([255, 30, 30])
 
 def heat_overlay(crop: Pixels, heat: Floats) -> Pixels:
     """Red where `heat`, a grid over the crop, is highest. An image far below 0 stays plain."""
-    image = to_pillow(crop).convert("RGB")
+    image = to_pillow(visible(crop)).convert("RGB")
     under, smooth = (
         np.asarray(layer.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
         for layer in (image, Image.fromarray(heat.astype(np.float32)))

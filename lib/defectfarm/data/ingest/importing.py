@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from defectfarm.data import images
+from defectfarm.data.borders import NO_BORDER, Border
 from defectfarm.data.defects import METADATA, one_row_a_view, view_column
+from defectfarm.data.extremes import Extremes
 from defectfarm.data.ingest.manifests import COLUMNS
+from defectfarm.data.ingest.scales import deep_levels, white_in_8_bits
 from defectfarm.data.ingest.sources import Source, refuse_problems
 from defectfarm.data.ingest.survey import Survey, survey
 from defectfarm.data.preprocessing import MAIN_VIEW
@@ -17,8 +19,7 @@ from defectfarm.data.store.records import DatasetRecord
 from defectfarm.errors import UserError
 from defectfarm.workspace.storage import Location, checked_name, unique_stamp
 
-_WELL_USED = 0.25
-_FACTS = ["frame", "colour", "depth", "darkest", "brightest", "thumbnail"]
+_FACTS = ["frame", "colour", "depth", *Extremes._fields, "thumbnail"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class ImportOptions:
     skip_bad_rows: bool = False
     add: bool = False
     relabel: bool = False
+    border: Border | None = None
+    """Unset, that of the data set that is added to."""
 
 
 def store(
@@ -45,7 +48,8 @@ def store(
     _clear_killed_imports(folder / "frames")
     shards, is_needed = folder / "frames" / unique_stamp(), False
     try:
-        found = survey(source, settled["split_by_lot"], shards, onto, options.relabel, unstored)
+        by_lot, border = settled["split_by_lot"], settled["border"]
+        found = survey(source, by_lot, shards, onto, options.relabel, unstored, border)
         if not options.skip_bad_rows:
             refuse_problems(
                 source.problems(),
@@ -121,11 +125,17 @@ def _settled(source: Source, options: ImportOptions, onto: Dataset | None) -> di
         unit = "mm"
     if before and unit != before.unit:
         raise UserError(f"The positions of {before.name} are in {before.unit}, not in {unit}.")
+    if before and options.border not in (None, before.border):
+        raise UserError(
+            f"The border of {before.name} is {before.border}, not {options.border}. Leave out "
+            "--border, or import everything under another name."
+        )
     image = source.klarf_views.get(MAIN_VIEW)
     if before:
         _check_same_images(source, before)
     return {
         "unit": unit or "dies",
+        "border": before.border if before else options.border or NO_BORDER,
         "split_by_lot": options.split_by_lot or bool(before and before.split_by_lot),
         "klarf_image": image or (before and before.klarf_image),
         "views": source.views,
@@ -151,7 +161,8 @@ def _check_same_images(source: Source, before: DatasetRecord) -> None:
 def _describe(
     table: pd.DataFrame, frames: pd.DataFrame, name: str, settled: dict[str, Any]
 ) -> DatasetRecord:
-    deep = frames[frames.depth != "uint8"].join(table[["origin", "split"]])
+    frames = frames.join(table[["origin", "split"]])
+    deep = frames[frames.depth != "uint8"]
     flags = table.get(METADATA + "synthetic", pd.Series(dtype=str))
     measured = {
         "name": name,
@@ -159,24 +170,8 @@ def _describe(
         "classes": sorted(set(table.label.unique()) - {""}),
         "channels": 3 if frames.colour.any() else 1,
         "depth": deep.depth.mode()[0] if len(deep) else "uint8",
-        "levels": _levels(deep) if len(deep) else None,
+        "levels": deep_levels(deep) if len(deep) else None,
+        "white_in_8_bits": white_in_8_bits(frames[frames.depth == "uint8"]),
         "synthetic": flags.str.lower().isin(["true", "yes", "1"]).any(),
     }
     return DatasetRecord.model_validate(measured | settled)
-
-
-def _levels(deep: pd.DataFrame) -> tuple[float, float]:
-    """Black and white, with room for later images that are darker or brighter."""
-    tops = deep.groupby("depth").brightest.max()
-    if len(tops) > 1 and tops.min() < _WELL_USED * tops.max():
-        names = " and ".join(deep.drop_duplicates("depth").origin)
-        raise UserError(
-            f"{names} are {' and '.join(tops.index)} on scales too far apart for one data set."
-        )
-    # Test images set nothing that a model depends on.
-    seen = deep[deep.split != "test"] if (deep.split != "test").any() else deep
-    darkest, brightest = seen.darkest.min(), seen.brightest.max()
-    white, span = images.full_scale(brightest, deep.depth.mode()[0]), brightest - darkest
-    if darkest >= 0 and span >= _WELL_USED * white:
-        return 0, white
-    return darkest - span / 2, brightest + span / 2

@@ -125,9 +125,13 @@ def as_frame(image: InMemory, levels: tuple[float, float] | None) -> images.Fram
 
 def _check_scale(frame: images.Frame, black: float, white: float) -> None:
     """Floats that were scaled to 0–1, or to 0–255, would be answered as a blank image."""
-    if frame.max() <= black + (white - black) / 255 or np.median(frame) > 2 * white - black:
+    values = frame[np.isfinite(frame)]
+    darkest, brightest = values.min(), values.max()
+    # The brightest value may be a marker of missing data, which can be most of a frame.
+    usual = np.median(values[values < brightest]) if darkest < brightest else brightest
+    if brightest <= black + (white - black) / 255 or usual > 2 * white - black:
         raise UserError(
-            f"its values go from {frame.min():.3g} to {frame.max():.3g}, and the model knows "
+            f"its values go from {darkest:.3g} to {brightest:.3g}, and the model knows "
             f"images from {black:g} to {white:g}. Give them on that scale"
         )
 

@@ -16,6 +16,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from defectfarm.data import images
+from defectfarm.data.borders import NO_BORDER, Border
+from defectfarm.data.extremes import Extremes, extremes, full_scale
 from defectfarm.data.frames import Loaded, content_hash, read_ahead, read_frame
 from defectfarm.errors import UserError
 from defectfarm.workspace.machine import cores
@@ -38,21 +40,25 @@ class FrameFacts(NamedTuple):
     depth: str = "uint8"
     darkest: float = np.nan
     brightest: float = np.nan
+    darkest_signal: float = np.nan
+    brightest_signal: float = np.nan
     thumbnail: bytes = b""
     is_page: bool = False
     shard: str = ""
     error: str = ""
 
 
-def scan(frames: Sequence[tuple[str, int]], shards: Location | None = None) -> list[FrameFacts]:
-    """Of each path and page. With `shards`, they are packed into that folder."""
+def scan(
+    frames: Sequence[tuple[str, int]], shards: Location | None = None, border: Border = NO_BORDER
+) -> list[FrameFacts]:
+    """Of each path and page, inside the border. With `shards`, they are packed into that folder."""
     from joblib import Parallel, delayed  # slow to import, and `predict` does not need it
 
     processes = max(1, min(cores(), int(_decoding_seconds(frames) / _SECONDS_A_PROCESS)))
     size = _FRAMES_A_TASK if processes == 1 else len(frames) // (4 * processes) + 1
     size, here = min(size, _FRAMES_A_TASK), os.getcwd()  # noqa: PTH109
     parts = Parallel(processes)(
-        delayed(_scan)(here, frames[start : start + size], shards, start)
+        delayed(_scan)(here, frames[start : start + size], shards, start, border)
         for start in range(0, len(frames), size)
     )
     return [facts for part in parts for facts in part]
@@ -68,7 +74,11 @@ def _decoding_seconds(frames: Sequence[tuple[str, int]]) -> float:
 
 
 def _scan(
-    folder: str, frames: Sequence[tuple[str, int]], shards: Location | None, first: int
+    folder: str,
+    frames: Sequence[tuple[str, int]],
+    shards: Location | None,
+    first: int,
+    border: Border,
 ) -> list[FrameFacts]:
     """A worker that is kept from an earlier call may be in another `folder`."""
     if os.getcwd() != folder:  # noqa: PTH109
@@ -81,7 +91,8 @@ def _scan(
         try:
             loaded = read_frame(path, page)
             content = loaded.packed()
-            found.append(_measure(loaded, content, f"{shards.name}/{shard}" if shards else ""))
+            place = f"{shards.name}/{shard}" if shards else ""
+            found.append(_measure(loaded, content, place, border))
             packed[found[-1].frame], size = content, size + len(content)
         except UserError as error:
             found.append(FrameFacts(error=str(error)))
@@ -92,23 +103,35 @@ def _scan(
     return found
 
 
-def _measure(loaded: Loaded, content: bytes, shard: str) -> FrameFacts:
+def _measure(loaded: Loaded, content: bytes, shard: str, border: Border) -> FrameFacts:
     frame = loaded.frame
-    height, width, channels = frame.shape
-    plane, darkest, brightest = frame[..., channels // 2], np.nan, np.nan
-    if frame.dtype != np.uint8:
-        darkest, brightest = float(frame.min()), float(frame.max())
-        scale = 255 / images.full_scale(brightest, frame.dtype.name)
-        plane = (plane.astype(np.float32).clip(0) * scale).astype(np.uint8)
-    image = Image.frombuffer("L", (width, height), np.ascontiguousarray(plane))
-    thumbnail = image.resize(
-        (THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BOX, reducing_gap=2
-    ).tobytes()
+    height, width = frame.shape[:2]
+    if border and (inside := border.inside(frame)).size:  # the survey refuses an empty one
+        frame = np.ascontiguousarray(inside)
+    found = extremes(frame)
     return FrameFacts(
         content_hash(content), width, height, images.is_colour(frame),
         "uint8" if frame.dtype == np.uint8 else frame.dtype.name,
-        darkest, brightest, thumbnail, loaded.file is None, shard,
+        *found, _thumbnail(frame, found), loaded.file is None, shard,
     )  # fmt: skip
+
+
+def _thumbnail(frame: images.Frame, found: Extremes) -> bytes:
+    plane = frame[..., frame.shape[2] // 2]
+    if frame.dtype != np.uint8:
+        # Under a far brighter marker, all frames would look black and so alike.
+        is_outshone = 4 * found.brightest_signal < found.brightest
+        brightest = found.brightest_signal if is_outshone else found.brightest
+        scale = 255 / full_scale(brightest, frame.dtype.kind != "f")
+        if frame.dtype.kind == "u" and not is_outshone:
+            plane = np.multiply(plane, scale, dtype=np.float32).astype(np.uint8)
+        else:
+            with np.errstate(all="ignore"):
+                greys = np.multiply(plane, scale, dtype=np.float32)
+                plane = np.fmin(np.fmax(greys, 0, greys), 255, greys).astype(np.uint8)
+    image = Image.frombuffer("L", (plane.shape[1], len(plane)), np.ascontiguousarray(plane))
+    side = THUMBNAIL_SIDE
+    return image.resize((side, side), Image.Resampling.BOX, reducing_gap=2).tobytes()
 
 
 def _write_shard(packed: dict[str, bytes], location: Location) -> None:

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from defectfarm.data.borders import NO_BORDER, Border
 from defectfarm.data.defects import one_row_a_view, positions, tally, view_column
+from defectfarm.data.extremes import Extremes
 from defectfarm.data.frames import content_hash
 from defectfarm.data.ingest import audit
 from defectfarm.data.ingest.audit import near_duplicates
 from defectfarm.data.ingest.scanning import FrameFacts, scan
 from defectfarm.data.ingest.sources import Source
-from defectfarm.data.preprocessing import MAIN_VIEW, why_outside
+from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store import splits
+from defectfarm.data.store.cropping import large_frame_notes
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.workspace.storage import Location
@@ -72,6 +75,7 @@ def survey(
     onto: Dataset | None = None,
     relabel: bool = False,
     unstored: pd.Series | None = None,
+    border: Border = NO_BORDER,
 ) -> Survey:
     """With `shards`, the images are packed there. `onto` is the data set that is added to.
 
@@ -79,8 +83,8 @@ def survey(
     """
     if source.in_memory():
         raise UserError("Only `predict` takes images in memory. Save them, and give their paths.")
-    _measure_frames(source, shards)
-    _identify(source)
+    _measure_frames(source, shards, border)
+    _identify(source, border)
     audit.refuse_second_labels(source)
     audit.refuse_second_spellings(source, onto.record.classes if onto else [])
     stored = source.table[:0] if onto is None else _stored_rows(onto)
@@ -107,22 +111,25 @@ def survey(
     table = table.drop_duplicates("id").reset_index(drop=True)
     if len(table):
         _split(source, table)
+        source.notes += large_frame_notes(table, border)
     relabelled = int((table.label[: len(stored)].to_numpy() != stored.label.to_numpy()).sum())
     return Survey(source, table, len(table) - len(stored), relabelled)
 
 
-def _measure_frames(source: Source, shards: Location | None) -> None:
+def _measure_frames(source: Source, shards: Location | None, border: Border) -> None:
     """A defect's views are read one after another, so that they mostly share a shard."""
     listed = one_row_a_view(source.table, source.views, ["image", "path", "page"])
     listed = listed[listed.image != ""].sort_index(kind="stable")
     wanted = listed[["path", "page"]].drop_duplicates()
     wanted = wanted.sort_values(["path", "page"]) if wanted.page.any() else wanted
     frames = list(zip(wanted.path.tolist(), wanted.page.tolist(), strict=True))
-    found = pd.DataFrame([*scan(frames, shards), FrameFacts()])
+    found = pd.DataFrame([*scan(frames, shards, border), FrameFacts()])
     places = pd.MultiIndex.from_frame(wanted)
     for view in source.views:
         keys = pd.MultiIndex.from_frame(one_row_a_view(source.table, [view], ["path", "page"]))
         facts = found.iloc[places.get_indexer(keys)].reset_index(drop=True)
+        if border and view != MAIN_VIEW:
+            _measure_other_sizes(facts, list(keys), source.table, border)
         source.table = source.table.join(_of_view(facts, view))
         source.refuse(
             facts.error != "", facts.error if view == MAIN_VIEW else f"{view}: " + facts.error
@@ -134,11 +141,25 @@ def _measure_frames(source: Source, shards: Location | None) -> None:
     source.table["page"] *= source.table.is_page
 
 
+def _measure_other_sizes(
+    facts: pd.DataFrame, frames: list[tuple[str, int]], table: pd.DataFrame, border: Border
+) -> None:
+    """A view's border scales with its size, which only the first pass has told."""
+    sizes = facts[["width", "height"]].assign(across=table.width, down=table.height)
+    sizes = sizes[(sizes > 0).all(axis=1)]
+    measured = ["colour", *Extremes._fields, "thumbnail"]
+    for (width, height, *size), rows in sizes.groupby(list(sizes)).groups.items():
+        if (own := border.scaled(size, (width, height))) != border:
+            again = pd.DataFrame(scan([frames[row] for row in rows], border=own), rows)
+            facts.loc[rows, measured] = again[measured]
+            facts.loc[rows, "error"] = own.why_unusable(width, height, None)
+
+
 def _of_view(facts: pd.DataFrame, view: str) -> pd.DataFrame:
     return facts.rename(columns=lambda name: view_column(name, view))
 
 
-def _identify(source: Source) -> None:
+def _identify(source: Source, border: Border) -> None:
     """A defect's id comes from its image's content, page and place in the frame."""
     table = source.table
     frames, places = table.frame.tolist(), positions(table)
@@ -147,7 +168,10 @@ def _identify(source: Source) -> None:
         [content_hash(f"{frame} {page} {place}".encode()) for frame, page, place in keys], dtype=str
     )
     sized = zip(table.width.tolist(), table.height.tolist(), places, strict=True)
-    causes = pd.Series([why_outside(w, h, at) if at else "" for w, h, at in sized], dtype=str)
+    has_border = bool(border)
+    causes = pd.Series(
+        [border.why_unusable(w, h, at) if at or has_border else "" for w, h, at in sized], dtype=str
+    )
     source.refuse((table.frame != "") & (causes != ""), causes)
 
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import batched
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -15,10 +15,12 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from defectfarm.data.defects import one_row_a_view, positions, view_column
-from defectfarm.data.frames import content_hash, unpack
+from defectfarm.data.frames import content_hash
 from defectfarm.data.images import Frame
 from defectfarm.data.preprocessing import MAIN_VIEW, Pixels, Preprocessing
+from defectfarm.data.store.cropping import CropSetting, crop_side
 from defectfarm.data.store.records import INDEX, DatasetRecord
+from defectfarm.data.store.unpacking import DECODER, unpack
 from defectfarm.errors import UserError, suggestion
 from defectfarm.workspace.cache import cached_array, node_lock
 from defectfarm.workspace.machine import cores
@@ -27,8 +29,6 @@ from defectfarm.workspace.storage import Location, find_entry, home
 Rows = NDArray[np.int64]
 """Row numbers in a data set's table."""
 
-CropSetting = int | Literal["auto", "frame"]
-DEFAULT_CROP = 64
 _SHARDS_KEPT = 8
 FRAME_FACTS = "facts.parquet"
 
@@ -145,9 +145,9 @@ class Dataset:
         for view in (view for view in wanted if view not in known):
             raise UserError(f"{self.title} has no view {view!r}. {suggestion(view, known)}")
         placed = self.table.pixel_x.notna()
-        side = {"auto": DEFAULT_CROP if placed.any() else None, "frame": None}.get(str(crop), crop)
+        side = crop_side(crop, self.table, self.record.border)
         preprocessing = Preprocessing.model_validate(
-            self.record.model_dump(include={"channels", "levels"})
+            self.record.model_dump(include={"channels", "levels", "white_in_8_bits", "border"})
             | {"crop": side, "size": size, "needs_position": placed.any()}
             | {"views": [view for view in known if view in wanted]}
         )
@@ -166,11 +166,11 @@ class Dataset:
         return cached_array(self.pixels_key(preprocessing), shape, np.uint8, fill)
 
     def pixels_key(self, preprocessing: Preprocessing) -> str:
-        return f"{self.record.version} {preprocessing.model_dump_json()}"
+        return f"{DECODER} {self.record.version} {preprocessing.model_dump_json()}"
 
     def crop_names(self, preprocessing: Preprocessing, rows: Rows) -> list[bytes]:
         """They are the same in every version and data set, so they name cached features."""
-        prefix = content_hash(preprocessing.model_dump_json().encode())
+        prefix = content_hash(f"{DECODER} {preprocessing.model_dump_json()}".encode())
         columns = ["id", *(view_column("frame", view) for view in preprocessing.further_views)]
         cells = zip(*(self.table[name].array[rows].tolist() for name in columns), strict=True)
         return ["".join([prefix, *names]).encode() for names in cells]
@@ -181,7 +181,7 @@ class Dataset:
 
         def read(row: int, view: str) -> Frame:
             shard, frame = (self.table[view_column(n, view)].iat[row] for n in ("shard", "frame"))
-            return unpack(files(shard)[frame])
+            return unpack(files(shard)[frame], self.record.levels)
 
         return read
 
@@ -195,6 +195,13 @@ class Dataset:
         shards = one_row_a_view(self.table, self.record.views, ["shard"]).shard.drop_duplicates()
         imports = shards.str.partition("/")[0].unique()
         tables = [(self.folder / "frames" / name / FRAME_FACTS).read_table() for name in imports]
+        # Earlier imports took every value for signal.
+        tables = [
+            facts
+            if "darkest_signal" in facts
+            else facts.assign(darkest_signal=facts.darkest, brightest_signal=facts.brightest)
+            for facts in tables
+        ]
         return pd.concat(tables).drop_duplicates("frame").set_index("frame")
 
     def _cut_crops(self, preprocessing: Preprocessing, pixels: Pixels) -> None:
@@ -206,7 +213,7 @@ class Dataset:
         ]
 
         def cut(contents: list[bytes], rows: Rows) -> None:
-            frame, *others = map(unpack, contents)
+            frame, *others = (unpack(content, self.record.levels) for content in contents)
             named = dict(zip(further, others, strict=True))
             for row in rows:
                 pixels[row] = preprocessing.apply(frame, places[row], named)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from defectfarm.data.borders import NO_BORDER
 from defectfarm.data.frames import content_hash
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset, Rows
@@ -42,7 +43,8 @@ def check_fits(synthetic: Dataset, preprocessing: Preprocessing) -> None:
 
 def whole_frames(preprocessing: Preprocessing) -> Preprocessing:
     """For a synthetic data set, whose frames are crops already."""
-    return preprocessing.model_copy(update={"crop": None, "needs_position": False})
+    done = {"crop": None, "needs_position": False, "border": NO_BORDER, "white_in_8_bits": 255}
+    return preprocessing.model_copy(update=done)
 
 
 def training_names(dataset: Dataset, cross_validated: bool) -> bytes:

@@ -4,7 +4,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from defectfarm.data.preprocessing import MAIN_VIEW, Preprocessing
+from defectfarm.data.borders import NO_BORDER
+from defectfarm.data.preprocessing import MAIN_VIEW, OptionalBorder, Preprocessing, WhiteIn8Bits
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import entries, home
 
@@ -32,6 +33,8 @@ class DatasetRecord(Record):
     depth: str
     """The NumPy type of the deepest images."""
     levels: tuple[float, float] | None
+    white_in_8_bits: WhiteIn8Bits = 255
+    border: OptionalBorder = NO_BORDER
     unit: str
     """Of the positions on the wafer."""
     synthetic: bool
