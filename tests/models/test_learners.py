@@ -78,7 +78,7 @@ def test_with_a_reference_the_network_is_tried_again_only_once_the_pool_is_small
 
     def trial(model, inputs, context):
         tried.append(len(inputs.rows))
-        return TrialOutcome(0.5, 0.5, -1)
+        return TrialOutcome(0.5, 0.6, 1 if len(tried) == 1 else -1)  # at first, a slight lead
 
     monkeypatch.setattr(Auto, "_trial", trial)
     model = build("auto", Shape(2, 16, 3, ("defect", "reference")), {"epochs": 1})

@@ -65,10 +65,13 @@ class Auto(Classifier):
         self.chosen.fit(inputs, context)
 
     def _is_past_trials(self, inputs: FitInputs) -> bool:
-        """A trial leaves out the pool, from which a network with a reference learns the most."""
         has_won = self._name == _COMPACT and self._next_trial_at > 0
+        return has_won and self._underrates_compact(inputs)
+
+    def _underrates_compact(self, inputs: FitInputs) -> bool:
+        """A trial leaves out the pool, from which a network with a reference learns the most."""
         uses_pool = CoarseCompact.recipe.overridden_by(self.config).uses_pool(inputs)
-        return has_won and uses_pool and self.shape.reference is not None
+        return uses_pool and self.shape.reference is not None
 
     def _choose(self, inputs: FitInputs, context: TrainContext) -> None:
         is_first, self._next_trial_at = not self._next_trial_at, 2 * len(inputs.rows)
@@ -82,7 +85,8 @@ class Auto(Classifier):
         # Every worker takes the first one's finding.
         compact, frozen, errors = context.gather(found)[0].tolist()
         if is_first or abs(errors) > 1:
-            self._switch_to(_FROZEN if errors > 0 else _COMPACT)
+            needed = _CLEAR if self._underrates_compact(inputs) else 0
+            self._switch_to(_FROZEN if errors > needed else _COMPACT)
         self._next_trial_at *= 2 if abs(errors) > _CLEAR else 1
         self._reason = (
             f"In a trial with {len(inputs.rows):,} labels in hand, the compact network scored "
