@@ -9,6 +9,7 @@ from defectfarm.data.borders import Border
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
+from tests.helpers import run_inline
 
 BORDER = Border(top=5, bottom=9, left=3)
 
@@ -123,3 +124,19 @@ def test_having_a_position_does_not_give_the_class_away(source, side, crop):
     else:
         with pytest.raises(UserError, match=r"'pit' have a position, and 0% of those of 'good'"):
             Dataset.open("d").preprocessing(crop, 8)
+
+
+def test_a_promoted_model_keeps_the_border(source):
+    def frame(seed, label, header):
+        pixels = noise(seed, 16, 16, 30) + np.uint8(40 if label == "dark" else 200)
+        pixels[:6] = header
+        return pixels
+
+    labels = ["dark", "bright"] * 10
+    frames = {seed: frame(seed, label, seed % 2 * 255) for seed, label in enumerate(labels)}
+    rows = "".join(f"{seed}.png,{label}\n" for seed, label in enumerate(labels))
+    api.import_dataset(source("image,label\n" + rows, frames), name="d", border=["top=6"])
+    api.promote(run_inline({"kind": "train", "dataset": "d", "model": "svm", "size": 8}).id, "m")
+    one, other = api.predict("m", frame(99, "dark", 0), frame(99, "dark", 255)).predictions
+    assert (one.label, one.probabilities) == ("dark", other.probabilities)
+    assert "in the border" in api.predict("m", frames[0], position=(3, 3)).problems[0]

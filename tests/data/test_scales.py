@@ -41,7 +41,6 @@ def caption(pixels, value):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("spoilt", [1, 6])
 @pytest.mark.parametrize(
     ("source", "place", "value"),
     [
@@ -54,17 +53,18 @@ def caption(pixels, value):
         ("narrow", np.s_[30, 30], 0),
         ("narrow", np.s_[[5, 30, 50], [9, 30, 2]], [7, 40000, 65535]),
         ("narrow", OUTSIDE, 0),
+        ("narrow", np.s_[30:34, 30:34], 0),
         ("heights", np.s_[0, 0], -9999),
         ("heights", OUTSIDE, -9999),
         ("heights", OUTSIDE, np.nan),
         ("heights", np.s_[30:33, 30:33], -1234),
         ("heights", np.s_[30:33, 30:32], [np.inf, np.finfo(np.float32).min]),
     ],
-    ids=range(14),
+    ids=range(15),
 )
-def test_the_scale_survives_what_is_no_signal(tmp_path, workspace, source, place, value, spoilt):
+def test_the_scale_survives_what_is_no_signal(tmp_path, workspace, source, place, value):
     pictures = frames(*SOURCES[source])
-    for pixels in pictures[:spoilt]:
+    for pixels in pictures:
         if isinstance(place, str):
             caption(pixels, value)
         else:

@@ -18,7 +18,7 @@ _MARKERS = {65535, 32767, -32767, -32768} | {
 _HUGE, _FINITE = 2**31 - 1, 1e300
 _MOST_MARKERS = 4
 _SMALLEST_SIDE = 8
-_LONE, _ABSURD = 2, 250
+_LONE, _ABSURD = 2, 64
 """How far from the other values a hot pixel and an unknown marker lie, in spans of those."""
 _CAPTION_PIXELS, _CAPTION_COLUMNS, _CAPTION_MARGIN = 20, 12, 3
 
@@ -53,8 +53,9 @@ def extremes(frame: Frame) -> Extremes:
     values = frame.astype(np.result_type(frame, np.float32))
     if frame.dtype.kind == "f":
         values[np.isinf(values)] = np.nan
-    found = np.clip([*_ends(values), *_ends_of_signal(values)], -_FINITE, _FINITE)
-    return Extremes(*found.tolist())
+        low, high = _ends(values)
+    found = (low, high, *_ends_of_signal(values))
+    return Extremes(*(math.copysign(min(abs(end), _FINITE), end) for end in found))
 
 
 def full_scale(brightest: float, is_whole: bool) -> float:
@@ -65,14 +66,18 @@ def full_scale(brightest: float, is_whole: bool) -> float:
 def _is_suspect(frame: Frame, place: int, span: float) -> bool:
     """A quick look at an extreme pixel and its neighbours, which clears most frames."""
     value = frame.item(place)
-    if _is_known_marker(value) or (_is_ink(value) and 2 * _middle_rows(frame).max() < value):
+    if _is_known_marker(value) or (_is_ink(value) and _middle_rows(frame).max() < value / 2):
         return True
     pixel, channel = divmod(place, frame.shape[2])
     y, x = divmod(pixel, frame.shape[1])
     around = frame[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2, channel].ravel().tolist()
-    step = sorted([abs(other - value) for other in around])[1]
+    steps = sorted([abs(other - value) for other in around if other == other])
+    step = steps[1] if len(steps) > 1 else span
     if step:
         return bool(step > 0.45 * span)  # under half, as the other extreme may be as far out
+    row = frame[len(frame) // 2, :: frame.shape[1] // 16 + 1, channel].tolist()
+    if any(0 < abs(other - value) < span / 8 for other in row):  # the sensor's own limit
+        return False
     return _is_unusual(value) or _is_overlay(frame == value)
 
 
@@ -88,6 +93,9 @@ def _ends_of_signal(values: Frame) -> tuple[float, float]:
             break
         for marker in markers:
             _blank(values, values == marker)
+    low, high = ends = _ends(values)
+    if not any(_is_suspect(values, int((values == end).argmax()), high - low) for end in ends):
+        return ends
     paired = _paired_ends(values)
     if fills := [end for end in paired if _is_fill(values, end, *paired)]:
         for fill in fills:
@@ -135,8 +143,8 @@ def _is_ink(value: float) -> bool:
 
 
 def _is_unusual(value: float) -> bool:
-    """No camera gives it."""
-    return not 0 <= value < 2**16
+    """Outside what a 16-bit camera measures. Depth maps mark a missing pixel with 0."""
+    return not 0 < value < 2**16
 
 
 def _is_fill(values: Frame, value: float, low: float, high: float) -> bool:
