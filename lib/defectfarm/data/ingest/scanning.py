@@ -6,7 +6,7 @@ Worker processes import this, so it stays clear of pandas.
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from timeit import timeit
 from typing import NamedTuple
 
@@ -111,9 +111,15 @@ def _measure(loaded: Loaded, content: bytes, shard: str, border: Border) -> Fram
     found = extremes(frame)
     return FrameFacts(
         content_hash(content), width, height, images.is_colour(frame),
-        "uint8" if frame.dtype == np.uint8 else frame.dtype.name,
+        _name_of(frame.dtype),
         *found, _thumbnail(frame, found), loaded.file is None, shard,
     )  # fmt: skip
+
+
+@cache
+def _name_of(kind: np.dtype[np.generic]) -> str:
+    """NumPy works it out anew each time, which a small frame's import would feel."""
+    return kind.name
 
 
 def _thumbnail(frame: images.Frame, found: Extremes) -> bytes:
