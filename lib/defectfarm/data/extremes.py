@@ -73,9 +73,12 @@ def _is_suspect(frame: Frame, place: int, span: float) -> bool:
     around = frame[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2, channel].ravel().tolist()
     steps = sorted([abs(other - value) for other in around if other == other])
     step = steps[1] if len(steps) > 1 else span
-    if step:
-        return bool(step > 0.45 * span)  # under half, as the other extreme may be as far out
-    row = frame[len(frame) // 2, :: frame.shape[1] // 16 + 1, channel].tolist()
+    if 0 < step <= 0.45 * span:  # under half, as the other extreme may be as far out
+        return False
+    row = frame[len(frame) // 2, :: frame.shape[1] // 32 + 1, channel].tolist()
+    if step:  # it stands alone, which matters only if the picture itself varies far less
+        row = sorted(other for other in row if other == other)
+        return len(row) < _SMALLEST_SIDE or bool(row[-3] - row[2] < span / 4)
     if any(0 < abs(other - value) < span / 8 for other in row):  # the sensor's own limit
         return False
     return _is_unusual(value) or _is_overlay(frame == value)
