@@ -45,7 +45,7 @@ def inspect(
     """
     from defectfarm.data.borders import Border
     from defectfarm.data.exports import check_is_no_input, drafted
-    from defectfarm.data.ingest.sources import read_sources
+    from defectfarm.data.ingest.reading import read_sources
     from defectfarm.data.ingest.survey import survey
 
     page, margin = None if maps is None else output_path(maps), Border.of(border) or Border()
@@ -86,7 +86,7 @@ def import_dataset(
     from defectfarm.console.event_log import EventLog
     from defectfarm.data.borders import Border
     from defectfarm.data.ingest.importing import ImportOptions, store
-    from defectfarm.data.ingest.sources import read_sources
+    from defectfarm.data.ingest.reading import read_sources
     from defectfarm.data.store.datasets import Dataset
 
     campaign = EventLog(Dataset.open(name)) if add or relabel else None
@@ -114,7 +114,7 @@ def _read_as_stored(
     to_predict: bool = False,
 ) -> Source:
     """Reads the views that a data set or a model has, from the same KLARF images."""
-    from defectfarm.data.ingest.sources import read_sources
+    from defectfarm.data.ingest.reading import read_sources
     from defectfarm.data.ingest.views import as_trained
 
     further = {view: one for view, one in record.klarf_views.items() if view in record.views}

@@ -33,6 +33,8 @@ class SourceSummary(Fields):
 
 class InspectResult(SourceSummary):
     usable: int
+    inspections: list[dict[str, Any]]
+    """What KLARF files say of each wafer and of how it was inspected."""
     maps: str | None
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from defectfarm import api
 from defectfarm.data.ingest import text
-from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.ingest.reading import read_sources
 from defectfarm.errors import LimitError, UserError
 
 # Three frames of 200 × 100: a.png has a pit and a scratch, b.png is empty and c.png is not done.

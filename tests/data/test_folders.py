@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from defectfarm import api
-from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.ingest.reading import read_sources
 from defectfarm.data.ingest.survey import survey
 from defectfarm.errors import UserError
 

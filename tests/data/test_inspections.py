@@ -9,7 +9,7 @@ import tifffile
 
 from defectfarm import api
 from defectfarm.active.spatial import WaferMap
-from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.ingest.reading import read_sources
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.monitoring.wafer_clusters import inspections
 from defectfarm.reports.clusters import clusters_report

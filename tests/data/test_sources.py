@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.ingest.reading import read_sources
 from defectfarm.errors import UserError
 
 CLEAN = "image,label,wafer,x,y,pixel_x,pixel_y\na/1.png,NA,007,1.5,-2,3,4\na/2.png,01,7,,,,\n"

@@ -10,6 +10,8 @@ from defectfarm.data.preprocessing import MAIN_VIEW, Position
 
 METADATA = "meta."
 """The prefix under which a source's other columns are kept."""
+TRACE = ("step", "tool", "time", "geometry")
+"""Columns that say how a defect's wafer was inspected. Its `geometry` is JSON."""
 
 
 def view_column(name: str, view: str) -> str:

@@ -13,7 +13,7 @@ from defectfarm.data import images
 from defectfarm.data.defects import view_column
 from defectfarm.data.demo import write_samples
 from defectfarm.data.ingest.importing import ImportOptions, store
-from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.ingest.reading import read_sources
 from defectfarm.data.preprocessing import MAIN_VIEW, Preprocessing
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.data.store.lineage import labels_by_id

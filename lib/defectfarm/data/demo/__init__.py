@@ -13,7 +13,7 @@ from defectfarm.data.defects import view_column
 from defectfarm.data.demo.epoxy import drops
 from defectfarm.data.demo.wafers import wafers
 from defectfarm.data.ingest.importing import store
-from defectfarm.data.ingest.sources import read_sources
+from defectfarm.data.ingest.reading import read_sources
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError, suggestion

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from defectfarm.data.borders import NO_BORDER, Border
-from defectfarm.data.defects import METADATA, one_row_a_view, view_column
+from defectfarm.data.defects import METADATA, TRACE, one_row_a_view, view_column
 from defectfarm.data.extremes import Extremes
 from defectfarm.data.ingest.manifests import COLUMNS
 from defectfarm.data.ingest.scales import deep_levels, white_in_8_bits
@@ -85,7 +85,11 @@ def store(
 
 
 def _stored_columns(table: pd.DataFrame, views: list[str]) -> pd.DataFrame:
-    texts = [*sorted(column for column in table if column.startswith(METADATA)), "inspection"]
+    texts = [
+        *sorted(column for column in table if column.startswith(METADATA)),
+        "inspection",
+        *TRACE,
+    ]
     further = [
         view_column(name, view) for view in views[1:] for name in ("image", "frame", "shard")
     ]

@@ -8,9 +8,15 @@ from defectfarm.data.defects import METADATA
 from defectfarm.data.ingest import paths
 from defectfarm.data.ingest.klarf import read_klarf
 from defectfarm.data.ingest.klarf.listing import FIRST, list_defects, shared_views
-from defectfarm.data.ingest.manifests import COLUMNS, PROBLEM, read_data_frame, read_manifest
+from defectfarm.data.ingest.manifests import (
+    COLUMNS,
+    PROBLEM,
+    TRACE_COLUMNS,
+    read_data_frame,
+    read_manifest,
+)
 from defectfarm.data.ingest.memory import NamedRows
-from defectfarm.data.ingest.source import Source
+from defectfarm.data.ingest.sources import Source
 from defectfarm.data.ingest.views import view_columns
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import UserError
@@ -40,8 +46,12 @@ def _of_manifest(table: pd.DataFrame, file: str, source: Source) -> pd.DataFrame
     table = table.rename(columns=view_columns(table, file))
     for name in _image_columns(table):
         table[name] = table[name].str.replace("\\", "/")
-    for step in (name for name in table if name.casefold() == METADATA + "step"):
-        table["inspection"] = table[step]
+    for name in list(table):
+        if (trace := name.casefold().removeprefix(METADATA)) in TRACE_COLUMNS:
+            table[trace] = table[name]
+    table["inspection"] = table.get("step", "")
+    if source.to_predict and "problem" in table:  # a prediction needs no label
+        table["problem"] = table.problem.mask(table.problem.str.startswith("the label is "), "")
     return table.assign(origin=f"{file}, row " + table.index.astype(str))
 
 
@@ -67,6 +77,7 @@ def klarf_rows(path: Path, source: Source) -> pd.DataFrame:
     table = list_defects(klarf, path, choices)
     source.klarf_views |= choices
     source.klarfs.append(path)
+    source.inspections += klarf.wafer_facts()
     source.notes += [f"{path}: {note}" for note in klarf.notes]
     source.wafers += ["/".join(filter(None, klarf.names(wafer))) for wafer in klarf.wafers]
     for label, code in table[["label", "code"]].drop_duplicates().itertuples(index=False):

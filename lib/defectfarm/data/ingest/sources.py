@@ -1,135 +1,84 @@
-"""Reads manifests, annotations, KLARF files, folders and images as one table of defects."""
+"""A source once it is read: a table of defects, and what there is to say about it."""
 
-import unicodedata
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
-from defectfarm.data.defects import view_column
-from defectfarm.data.ingest import annotations, paths
-from defectfarm.data.ingest.folders.layouts import read_export, read_folder
-from defectfarm.data.ingest.klarf import is_klarf
-from defectfarm.data.ingest.klarf.listing import FIRST
-from defectfarm.data.ingest.listings import data_frame_rows, klarf_rows, located, manifest_rows
-from defectfarm.data.ingest.manifests import COLUMNS, parse_numbers
-from defectfarm.data.ingest.memory import Given, NamedRows, files_and_rows
-from defectfarm.data.ingest.names import SPLIT_NAMES, is_image, suffix
-from defectfarm.data.ingest.source import Source as Source
-from defectfarm.data.ingest.source import refuse_problems as refuse_problems
-from defectfarm.data.ingest.views import ImageChoice, klarf_choices
+from defectfarm.data.defects import one_row_a_view
+from defectfarm.data.ingest.klarf.headers import WaferFacts
+from defectfarm.data.ingest.memory import InMemory
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import UserError
 
+_ROWS_NAMED_ONE_BY_ONE = 20
 
-def read_sources(
-    sources: Sequence[Given],
-    columns: Mapping[str, str] | None = None,
-    image: ImageChoice = None,
-    views: Sequence[str] | None = None,
-    encoding: str | None = None,
-    to_predict: bool = False,
-) -> Source:
-    """`columns` gives a manifest's own header for any of ours. `image` picks among a KLARF
-    defect's images, by their places in the list, from 1, or by their labels. `views` are those
-    that a model or a data set needs; unset, all that the sources have are read.
-    """
-    source = Source([], columns or {}, klarf_choices(image), encoding, to_predict)
-    given = files_and_rows(sources, source.columns, source.held)
-    source.named = [one for one in given if isinstance(one, Path)]
-    if not given:
-        raise UserError("Name a manifest, a KLARF file, a folder or an image.")
-    if views is not None:  # a view that was never chosen is looked for by its label
-        own = {MAIN_VIEW: FIRST} | {view: view for view in views if view != MAIN_VIEW}
-        for view in source.klarf_choices.keys() - own.keys():
-            raise UserError(
-                f"--image names the view {view!r}, and the views are {', '.join(own)}. "
-                "Say which of them an image is as --image NAME=CHOICE."
+
+@dataclass
+class Source:
+    named: list[Path]
+    columns: Mapping[str, str]
+    klarf_choices: dict[str, str]
+    """Which of a KLARF defect's images each view is. Empty, it is all that they share."""
+    encoding: str | None = None
+    to_predict: bool = False
+    """Then labels do not matter, and every image of a folder is wanted."""
+    layouts: list[str] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
+    """How many of a folder's files are not used, by the reason."""
+    views: list[str] = field(default_factory=lambda: [MAIN_VIEW])
+    klarf_views: dict[str, str] = field(default_factory=dict)
+    """The choices that were read."""
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """`COLUMNS`, with `path` (the image file), `file` (the one that lists it), `origin` (for
+    messages), `problem`, `inspection`, and for a defect of a KLARF file that file as `klarf` and
+    its place there as `klarf_row`.
+    Such a defect need not have an image. Each further view has its `image`, `path` and `page`."""
+    notes: list[str] = field(default_factory=list)
+    klarfs: list[Path] = field(default_factory=list)
+    wafers: list[str] = field(default_factory=list)
+    """Those of KLARF files, with or without defects."""
+    inspections: list[WaferFacts] = field(default_factory=list)
+    class_codes: dict[str, int] = field(default_factory=dict)
+    held: dict[str, InMemory] = field(default_factory=dict)
+    """The images that were given in memory, by their names in the table."""
+
+    def refuse(self, rows: pd.Series, cause: str | pd.Series) -> None:
+        """Marks the rows that the mask picks. Each keeps its first problem."""
+        if rows.any():
+            self.table["problem"] = self.table.problem.mask(
+                rows & (self.table.problem == ""), cause
             )
-        source.klarf_choices = own | source.klarf_choices
-    try:
-        tables = [_read(one, source) for one in given]
-    except OSError as error:
-        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    table = pd.concat(tables, ignore_index=True)
-    absent = {
-        name: "" for name in (*COLUMNS, "problem", "klarf", "inspection") if name not in table
-    }
-    table = source.table = table.assign(**absent).fillna("").astype(str)
-    for name in ("label", "wafer", "lot", "group"):  # é is one name, however it was typed
-        spellings = {text: unicodedata.normalize("NFC", text) for text in table[name].unique()}
-        table[name] = table[name].map(spellings).astype(str)
-    source.refuse((table.image == "") & (table.klarf == ""), "the image is blank")
-    _settle_views(source, views)
-    for column in ("x", "y", "pixel_x", "pixel_y"):
-        table[column], causes = parse_numbers(table[column], column)
-        source.refuse(causes != "", causes)
-    for x, y in (("x", "y"), ("pixel_x", "pixel_y")):
-        source.refuse(table[x].isna() != table[y].isna(), f"{x} and {y} must be given together")
-    for view in source.views:
-        _check_view(source, view)
-    split = table.split.str.lower().map({**SPLIT_NAMES, "": ""})
-    source.refuse(split.isna(), "the split '" + table.split + "' is not train, validation or test")
-    table["split"] = split.fillna("").astype(str)
-    if without := len(table) - len(source.with_images()):
-        source.notes.append(f"{without} defects have no image, and are passed over")
-    return source
+
+    def with_images(self) -> pd.DataFrame:
+        """Most defects of a KLARF file were never photographed, which is no fault."""
+        return self.table[(self.table.image != "") | (self.table.problem != "")]
+
+    def files(self) -> list[Path | str]:
+        """All that is read."""
+        read = one_row_a_view(self.table, self.views, ["path"]).path.unique()
+        return [*self.named, *self.klarfs, *read]
+
+    def in_memory(self) -> dict[str, tuple[str, InMemory]]:
+        """By path, each image of a view that has no file, with its origin."""
+        if not self.held:
+            return {}
+        listed = one_row_a_view(self.table, self.views, ["image", "path"]).join(self.table.origin)
+        cells = listed[listed.image.isin(self.held)].itertuples(index=False)
+        return {path: (origin, self.held[name]) for name, path, origin in cells}
+
+    def problems(self) -> list[str]:
+        """One for each bad row, but only one for a stack or frame that many rows lack."""
+        bad = self.table[self.table.problem != ""]
+        sharing = bad.groupby(["path", "problem"]).origin.transform("size")
+        crowd = (sharing > _ROWS_NAMED_ONE_BY_ONE) & (bad.path != "")
+        others = (" and " + (sharing - 1).astype(str) + " more rows").where(crowd, "")
+        lines = bad.origin + others + ": " + bad.problem
+        return list(lines[~(crowd & bad.duplicated(["path", "problem"]))])
 
 
-def _settle_views(source: Source, needed: Sequence[str] | None) -> None:
-    table = source.table
-    found = [name.removeprefix("image.") for name in table if name.startswith("image.")]
-    if needed is None:
-        # A KLARF file's images count by default only if the other files have them too.
-        optional = source.klarf_views.keys() - source.klarf_choices.keys()
-        rows = table[table.image != ""]
-        needed = [v for v in found if v not in optional or (rows[f"image.{v}"] != "").all()]
-    for view in (view for view in needed if view not in (MAIN_VIEW, *found)):
-        in_python = f", or each defect as {{{MAIN_VIEW!r}: image, {view!r}: image}}"
-        raise UserError(
-            f"The view {view!r} is needed, and the source lacks it. Give its files in a "
-            f"manifest's column image.{view}{in_python if source.held else ''}."
-        )
-    source.views = [MAIN_VIEW, *sorted(set(needed) & set(found))]
-    source.notes += [f"the view {view!r} is not used" for view in found if view not in needed]
-
-
-def _check_view(source: Source, view: str) -> None:
-    table = source.table
-    image, path, page, problem = (
-        view_column(n, view) for n in ("image", "path", "page", "problem")
-    )
-    if view != MAIN_VIEW:
-        cause = table.get(problem, pd.Series("", table.index)).replace("", "it is blank")
-        is_missing = (table.image != "") & (table[image] == "")
-        source.refuse(is_missing, f"the view {view!r} is missing: " + cause)
-    causes = paths.ambiguities(table[image], table[path])
-    source.refuse(causes != "", causes)
-    pages, causes = parse_numbers(table.get(page, pd.Series("", table.index, dtype=str)), page)
-    source.refuse(causes != "", causes)
-    is_page = (pages % 1 == 0) & pages.between(1, 2**31)
-    source.refuse(pages.notna() & ~is_page, f"the {page} is not a whole number from 1")
-    table[page] = pages.where(is_page, 0).astype(int)
-
-
-def _read(path: Path | NamedRows, source: Source) -> pd.DataFrame:
-    if isinstance(path, NamedRows):
-        source.layouts.append("DataFrame")
-        return data_frame_rows(path, source)
-    if not path.exists():
-        raise UserError(f"{path} does not exist.")
-    if path.is_dir():
-        return read_folder(path, source)
-    if is_image(path.name):
-        source.layouts.append("images")
-        table = pd.DataFrame({"image": [path.name], "origin": str(path)})
-        return located(table, str(path), path.parent)
-    if not path.is_file():
-        raise UserError(f"{path} is not a file.")
-    if is_klarf(path):
-        source.layouts.append("KLARF")
-        return klarf_rows(path, source)
-    if suffix(path.name) in annotations.SUFFIXES:
-        return read_export(path, source)
-    source.layouts.append("manifest")
-    return manifest_rows(path, source)
+def refuse_problems(problems: list[str], consequence: str) -> None:
+    if problems:
+        raise UserError("\n  ".join([consequence, *problems]))

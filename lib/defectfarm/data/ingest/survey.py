@@ -62,7 +62,7 @@ class Survey:
         wafers = dict.fromkeys(self.source.wafers, 0) | listed["wafers"]
         usable = self.summary()
         others = {"wafers": wafers, "splits": usable["splits"], "usable": usable["rows"]}
-        return usable | listed | others
+        return usable | listed | others | {"inspections": self.source.inspections}
 
     def _files(self, rows: pd.DataFrame) -> set[str]:
         return set(one_row_a_view(rows, self.source.views, ["path"]).path.tolist())

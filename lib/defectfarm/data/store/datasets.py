@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from defectfarm.data.defects import one_row_a_view, positions, view_column
+from defectfarm.data.defects import TRACE, one_row_a_view, positions, view_column
 from defectfarm.data.frames import content_hash
 from defectfarm.data.images import Frame
 from defectfarm.data.preprocessing import MAIN_VIEW, Pixels, Preprocessing
@@ -230,7 +230,7 @@ def versioned(record: DatasetRecord, table: pd.DataFrame) -> DatasetRecord:
     unhashed = {"created", "name", "version", "views", "klarf_views"}
     skipped = dict.fromkeys(unhashed, True) | {"lineage": {"preprocessing": {"views"}}}
     digest = hashlib.sha256(record.model_dump_json(exclude=cast(Any, skipped)).encode())
-    left_out = ["inspection", *(view_column("shard", view) for view in record.views)]
+    left_out = ["inspection", *TRACE, *(view_column("shard", view) for view in record.views)]
     cells = pa.Table.from_pandas(table.drop(columns=left_out), preserve_index=False)
     pyarrow.csv.write_csv(cells, text := pa.BufferOutputStream())
     digest.update(text.getvalue())
@@ -246,4 +246,5 @@ def shuffled(rows: Rows, seed: int) -> Rows:
 def _read_once(table: Location) -> pd.DataFrame:
     """Its name holds its version, so it changes only if it is deleted and imported again."""
     stored = table.read_table()
-    return stored if "inspection" in stored else stored.assign(inspection="")  # as in format 1
+    lacking = [name for name in ("inspection", *TRACE) if name not in stored]  # as in format 1
+    return stored.assign(**dict.fromkeys(lacking, ""))

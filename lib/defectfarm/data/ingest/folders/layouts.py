@@ -16,7 +16,7 @@ from defectfarm.data.ingest.folders.companions import pass_over_companions
 from defectfarm.data.ingest.folders.conflicts import KLARF, MANIFEST, Listing
 from defectfarm.data.ingest.klarf import is_klarf
 from defectfarm.data.ingest.listings import klarf_rows, located, manifest_rows
-from defectfarm.data.ingest.source import Source
+from defectfarm.data.ingest.sources import Source
 from defectfarm.data.ingest.tree import HIDDEN, AmbiguousError, Tree, examples, printable, walk
 from defectfarm.errors import UserError
 
