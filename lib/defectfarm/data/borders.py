@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
-
-from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
 from defectfarm.data.images import Frame
 from defectfarm.errors import UserError
@@ -12,18 +11,18 @@ from defectfarm.errors import UserError
 type BorderChoice = int | str | Mapping[str, int] | Sequence[str] | None
 """One width for all sides, widths by side, or options such as `bottom=120`."""
 
+_SIDES = ("top", "bottom", "left", "right")
 _NEARLY_SQUARE = 0.02
 
 
-class Border(BaseModel):
+@dataclass(frozen=True)
+class Border:
     """In pixels of the upright frame."""
 
-    model_config = ConfigDict(frozen=True)
-
-    top: NonNegativeInt = 0
-    bottom: NonNegativeInt = 0
-    left: NonNegativeInt = 0
-    right: NonNegativeInt = 0
+    top: int = 0
+    bottom: int = 0
+    left: int = 0
+    right: int = 0
 
     @classmethod
     def of(cls, choice: BorderChoice) -> Self | None:
@@ -38,20 +37,20 @@ class Border(BaseModel):
         )
         for option in map(str, options):
             side, _, width = (part.strip().lower() for part in option.rpartition("="))
-            if side not in ("", *cls.model_fields) or not (width.isdecimal() and len(width) < 7):
+            if side not in ("", *_SIDES) or not (width.isdecimal() and len(width) < 7):
                 raise UserError(
                     f"--border {option!r} is not a number of pixels for all sides, or for top, "
                     "bottom, left or right, as in --border bottom=120."
                 )
             if widths.setdefault(side, int(width)) != int(width):
                 raise UserError(f"--border gives two widths for {side or 'all sides'}.")
-        return cls(**{side: widths.get(side, widths.get("", 0)) for side in cls.model_fields})
+        return cls(**{side: widths.get(side, widths.get("", 0)) for side in _SIDES})
 
     def __bool__(self) -> bool:
         return bool(self.top or self.bottom or self.left or self.right)
 
     def __str__(self) -> str:
-        return ", ".join(f"{side}={width}" for side, width in self if width) or "none"
+        return ", ".join(f"{side}={width}" for side, width in vars(self).items() if width) or "none"
 
     def inside(self, frame: Frame) -> Frame:
         height, width = frame.shape[:2]

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from defectfarm.data.ingest import tree
 from defectfarm.data.ingest.scanning import THUMBNAIL_SIDE
@@ -91,6 +90,8 @@ def near_duplicates(thumbnails: Iterable[bytes]) -> NDArray[np.int64]:
 
     Good dies all look alike, so a pair counts only if it is much closer than its other neighbours.
     """
+    from scipy.spatial import KDTree  # slow to import, so the scan does that while it waits
+
     cells = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, THUMBNAIL_SIDE**2)
     if len(cells) < 2:
         return np.empty((0, 2), np.int64)

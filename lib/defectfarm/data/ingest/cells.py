@@ -40,7 +40,7 @@ def look_alikes(cells: pd.Series) -> list[str]:
     """The first names that differ only in case or in a closing full stop, if any do."""
     names = cells[cells != ""].drop_duplicates()
     keys = names.str.lower().str.rstrip(".")
-    return names[keys.isin(keys[keys.duplicated()].iloc[:1])].tolist()
+    return list(names[keys.isin(keys[keys.duplicated()].iloc[:1])])
 
 
 def are_errors(cells: pd.Series) -> pd.Series:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
 from timeit import timeit
 from typing import NamedTuple
 
@@ -57,10 +58,11 @@ def scan(
     processes = max(1, min(cores(), int(_decoding_seconds(frames) / _SECONDS_A_PROCESS)))
     size = _FRAMES_A_TASK if processes == 1 else len(frames) // (4 * processes) + 1
     size, here = min(size, _FRAMES_A_TASK), os.getcwd()  # noqa: PTH109
-    parts = Parallel(processes)(
+    parts = Parallel(processes, return_as="generator")(
         delayed(_scan)(here, frames[start : start + size], shards, start, border)
         for start in range(0, len(frames), size)
     )
+    import_module("scipy.spatial")  # the audit needs it next, and the workers are still starting
     return [facts for part in parts for facts in part]
 
 

@@ -55,7 +55,7 @@ SHARES = (1.0, 1.0)
 class Lenient(BaseModel):
     """Exports have many more keys, and write ids as numbers or as text."""
 
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True)
 
 
 def parsed[T](kind: TypeAdapter[T], text: str) -> T:
