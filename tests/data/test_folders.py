@@ -111,9 +111,11 @@ def test_a_link_neither_renames_a_class_nor_leads_in_a_circle(tmp_path):
     (root / "latest").symlink_to("scratch")
     (root / "pit/up").symlink_to(tmp_path)
     (root / "dent").symlink_to(write(tmp_path / "elsewhere", "1.png"))
+    (root / "gone.json").symlink_to("nowhere")
+    os.mkfifo(root / "pipe.csv")
     found, source = reading(root)
     assert sorted(found.values()) == ["dent|", "pit|", "scratch|"]
-    assert source.passed_over.total() == 2
+    assert source.passed_over.total() == 4
 
 
 def test_an_image_whose_name_is_not_utf8_is_one_problem(tmp_path):

@@ -11,6 +11,7 @@ from defectfarm.data.ingest.names import is_image
 from defectfarm.errors import UserError
 
 HIDDEN = "hidden files"
+NOT_IMAGES = "files that are not images"
 PREVIEWS = "previews and a file server's own files"
 LINKS = "links to a folder that is already read"
 _EXAMPLES = 5
@@ -83,8 +84,12 @@ def walk(root: Path) -> Tree:
         for name in names:
             if reason or name.startswith("."):
                 tree.passed_over[reason or HIDDEN].append(prefix + name)
-            else:
-                (tree.images if is_image(name) else tree.others).append(prefix + name)
+            elif is_image(name):
+                tree.images.append(prefix + name)
+            elif (root / (prefix + name)).is_file():
+                tree.others.append(prefix + name)
+            else:  # a broken link, or a pipe that reading would wait on
+                tree.passed_over[NOT_IMAGES].append(prefix + name)
     return tree
 
 

@@ -153,6 +153,8 @@ def _check(tree: Tree, table: pd.DataFrame, places: Mapping[str, _Place]) -> Non
         tree.notes.append(f"these folders have few images, and count as classes: {examples(few)}")
     if classes and loose:
         tree.notes.append(f"these are in no class folder, so they have no label: {examples(loose)}")
+    if pools := [folder for folder, place in places.items() if place.is_pool]:
+        tree.notes.append(f"the images in {examples(pools)} are taken to have no label")
     if len(classes) == 1:
         tree.notes.append(f"there is only one class, named after the folder {next(iter(classes))}")
     elif nested := [label for label in classes if "/" in label]:

@@ -17,10 +17,17 @@ from defectfarm.data.ingest.folders.conflicts import KLARF, MANIFEST, Listing
 from defectfarm.data.ingest.klarf import is_klarf
 from defectfarm.data.ingest.listings import klarf_rows, located, manifest_rows
 from defectfarm.data.ingest.sources import Source
-from defectfarm.data.ingest.tree import HIDDEN, AmbiguousError, Tree, examples, printable, walk
+from defectfarm.data.ingest.tree import (
+    HIDDEN,
+    NOT_IMAGES,
+    AmbiguousError,
+    Tree,
+    examples,
+    printable,
+    walk,
+)
 from defectfarm.errors import UserError
 
-NOT_IMAGES = "files that are not images"
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet")
 _OTHER_IMAGES = (
     *(".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".j2k", ".psd", ".exr", ".tga"),
@@ -109,7 +116,7 @@ def _of_exports(tree: Tree, source: Source, only: str | None = None) -> Iterator
 
 
 def _of_klarfs(tree: Tree, source: Source) -> Iterator[Listing]:
-    files = [n for n in tree.others if (tree.root / n).is_file() and is_klarf(tree.root / n)]
+    files = [n for n in tree.others if is_klarf(tree.root / n)]
     if files:
         tree.take(files)
         tables = [klarf_rows(tree.root / name, source) for name in files]
