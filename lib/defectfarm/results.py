@@ -24,12 +24,17 @@ class SourceSummary(Fields):
     wafers: dict[str, int]
     splits: dict[str, int]
     views: list[str]
+    layout: str
+    passed_over: dict[str, int]
+    """How many files are not used, by reason."""
     problems: list[str]
     notes: list[str]
 
 
 class InspectResult(SourceSummary):
     usable: int
+    inspections: list[dict[str, Any]]
+    """What KLARF files say of each wafer and of how it was inspected."""
     maps: str | None
 
 
@@ -145,6 +150,7 @@ class Predictions(Fields):
     review: int
     problems: list[str]
     notes: list[str]
+    passed_over: dict[str, int]
     predictions: list[Answer]
     """Left out with `listed=False`."""
     out: str | None

@@ -5,13 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
+from defectfarm.data.ingest import tree
 from defectfarm.data.ingest.scanning import THUMBNAIL_SIDE
 from defectfarm.data.ingest.sources import Source
 from defectfarm.data.store.splits import SHARES
-
-_EXAMPLES = 5
 
 
 def refuse_second_labels(source: Source) -> None:
@@ -75,7 +73,7 @@ def thin_splits(table: pd.DataFrame) -> list[str]:
 
 
 def examples(names: pd.Series) -> str:
-    return "; ".join(names[:_EXAMPLES]) + "; ..." * (len(names) > _EXAMPLES)
+    return tree.examples(names[:100], "; ")
 
 
 _CLOSE = 1.5
@@ -92,6 +90,8 @@ def near_duplicates(thumbnails: Iterable[bytes]) -> NDArray[np.int64]:
 
     Good dies all look alike, so a pair counts only if it is much closer than its other neighbours.
     """
+    from scipy.spatial import KDTree  # slow to import, so the scan does that while it waits
+
     cells = np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, THUMBNAIL_SIDE**2)
     if len(cells) < 2:
         return np.empty((0, 2), np.int64)
