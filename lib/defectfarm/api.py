@@ -273,12 +273,12 @@ def promote(
     Without `force`, it refuses one that is worse than the current version or lacks a class.
     Without `precision`, the current version's review setting carries over.
     """
+    from defectfarm.farm.head import off_the_head
     from defectfarm.registry import promotion
     from defectfarm.workspace.runs import Run
 
-    return results.ModelVersion(
-        promotion.promote(Run.open(run), model, unit, precision, force).describe()
-    )
+    bundle = off_the_head(promotion.promote, Run.open(run), model, unit, precision, force)
+    return results.ModelVersion(bundle.describe())
 
 
 def rollback(model: str) -> results.ModelVersion:
@@ -350,11 +350,12 @@ def predict(
 def evaluate(model: str, dataset: str, split: str = "test") -> results.Evaluation:
     """Scores a promoted model on one split of a stored data set, less what it learnt from."""
     from defectfarm.data.store.datasets import Dataset
+    from defectfarm.farm.head import off_the_head
     from defectfarm.registry import scoring
     from defectfarm.registry.bundles import Bundle
 
     bundle = Bundle.open(model)
-    scores = scoring.evaluate(bundle, Dataset.open(dataset), split)
+    scores = off_the_head(scoring.evaluate, bundle, Dataset.open(dataset), split)
     return results.Evaluation(model=model, version=bundle.record.version, **scores)
 
 

@@ -17,6 +17,7 @@ from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.metrics import Labels
 from defectfarm.experiments.simulate.job import SimulateJob
 from defectfarm.farm.actors import RETRIES, fetch
+from defectfarm.farm.autoscaler import has_autoscaler
 from defectfarm.farm.resources import Allocation, allocate, present_nodes
 from defectfarm.serving.placement import GPU_SHARE
 
@@ -38,7 +39,7 @@ class _LowPrioritySelector:
 
 @contextmanager
 def selecting(campaign: Campaign) -> Iterator[None]:
-    allocation = allocate(campaign.job, 1, present_nodes(), [])
+    allocation = allocate(campaign.job, 1, present_nodes(), has_autoscaler())
     if allocation.gpus and campaign.job.gpus_per_worker is None:
         allocation = replace(allocation, gpus=GPU_SHARE)
     # It reserves no CPU, so that a night's sweep cannot keep it out.

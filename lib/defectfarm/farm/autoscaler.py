@@ -42,13 +42,14 @@ def can_add(bundles: Bundles) -> bool:
 def refuses(request: PlacementGroup) -> bool:
     """Whether the autoscaler has no room for it, and no node is on its way to change that.
 
-    Only a private part of Ray gives this answer, and nothing else here uses one.
+    Only a private part of Ray gives this answer.
     """
-    from ray._raylet import GcsClient
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+    from ray.core.generated import autoscaler_pb2
 
     status = GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status(timeout_s=30)
-    state = GetClusterStatusReply.FromString(status).autoscaling_state
+    reply = autoscaler_pb2.GetClusterStatusReply  # type: ignore[attr-defined]
+    state = reply.FromString(status).autoscaling_state
     if state.pending_instances or state.pending_instance_requests:
         return False
     return any(request.id.hex() in one.details for one in state.infeasible_gang_resource_requests)

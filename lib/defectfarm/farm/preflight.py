@@ -22,7 +22,8 @@ def preflight(job: Job, dataset: Dataset, only_check: bool = False) -> Allocatio
     """Returns once there is room to begin. With `only_check`, it neither waits nor adds a node."""
     if isinstance(job, SweepJob):
         at_once = job.concurrent_trials or _MOST_TRIALS_AT_ONCE
-        job, units = job.base, min(at_once, job.planned_trials or at_once)
+        units = min(at_once, job.planned_trials or at_once)
+        job = job.base
     else:
         units = math.ceil(len(job.units(dataset)) / job.side_by_side())
     can_grow = has_autoscaler()

@@ -74,10 +74,6 @@ def present_nodes() -> list[Nodes]:
     return [Nodes.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
-def autoscaler_nodes() -> list[Nodes]:
-    return []
-
-
 def largest_team(wanted: int) -> int:
     """How many data-parallel workers of the usual size fit now, from 1 up to `wanted`."""
     nodes = present_nodes()

@@ -127,7 +127,7 @@ def keep_replica_on_loopback() -> None:
     """Called as a Serve replica is built. Serve would open its gRPC port on every interface."""
     from ray.serve._private import replica
 
-    add_port = replica.add_port_to_grpc_server  # type: ignore[attr-defined]
+    add_port: Any = replica.add_port_to_grpc_server  # type: ignore[attr-defined]
     setattr(replica, "add_port_to_grpc_server", lambda server, _: add_port(server, "127.0.0.1:0"))  # noqa: B010
 
 

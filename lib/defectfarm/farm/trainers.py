@@ -61,7 +61,7 @@ def _fit(work: JobRun, allocation: Allocation, scratch: str, units: list[Unit]) 
         run_config=ray.train.RunConfig(
             name=f"{work.run.id}-{units[0].name}",
             storage_path=scratch,
-            failure_config=ray.train.FailureConfig(
+            failure_config=ray.train.FailureConfig(  # type: ignore[call-arg]
                 max_failures=RETRIES, controller_failure_limit=RETRIES
             ),
             callbacks=[StopOnOwnError()],  # type: ignore[list-item]

@@ -6,7 +6,8 @@ from typing import Any
 import ray
 
 from defectfarm.errors import UserError
-from defectfarm.farm.resources import Nodes, autoscaler_nodes, present_nodes
+from defectfarm.farm.autoscaler import can_add, has_autoscaler
+from defectfarm.farm.resources import Nodes, present_nodes
 from defectfarm.registry.runtime import can_use_a_gpu
 from defectfarm.serving.settings import Serving
 
@@ -27,25 +28,33 @@ class Placement:
 
     @classmethod
     def on_this_cluster(cls, settings: Serving) -> Placement:
-        return cls.of(settings, present_nodes(), autoscaler_nodes())
+        present, can_grow = present_nodes(), has_autoscaler()
+        wants_a_gpu = can_use_a_gpu() if settings.gpus is None else settings.gpus > 0
+        must_ask = can_grow and wants_a_gpu and not any(nodes.gpus for nodes in present)
+        return cls.of(settings, present, can_grow, must_ask and can_add([{"CPU": 1, "GPU": 1}]))
 
     @classmethod
-    def of(cls, settings: Serving, present: list[Nodes], possible: list[Nodes]) -> Placement:
-        """`possible` is what an autoscaler may run."""
-
-        def room(gpus: float) -> int:
-            return max(sum(nodes.room(1, gpus) for nodes in kind) for kind in (present, possible))
-
+    def of(
+        cls,
+        settings: Serving,
+        present: list[Nodes],
+        can_grow: bool = False,
+        gpus_come: bool = False,
+    ) -> Placement:
+        """With `can_grow`, an autoscaler may add nodes, and with `gpus_come` those have GPUs."""
+        cpus, cards = (
+            sum(getattr(n, kind) * n.count for n in present) for kind in ("cpus", "gpus")
+        )
         gpus, most = settings.gpus, _MOST_REPLICAS
         if gpus is None:
-            gpus = GPU_SHARE if room(GPU_SHARE) and can_use_a_gpu() else 0
-        if gpus and room(0) and not room(gpus):
+            gpus = GPU_SHARE if (cards or gpus_come) and can_use_a_gpu() else 0
+        if gpus and (cpus or can_grow) and not (cards or gpus_come):
             raise UserError("This cluster can never hold a replica with a GPU. Leave out --gpus.")
         # Only a reservation makes an autoscaler add a node. Elsewhere it would keep jobs out.
-        must_reserve = any(nodes.room(1, gpus) for nodes in possible) or not room(0)
-        if gpus and not must_reserve:
-            most = min(most, _REPLICAS_A_GPU * int(sum(n.gpus * n.count for n in present)))
-        most = min(most, room(gpus) or most)
+        must_reserve = can_grow or not cpus
+        if not must_reserve:
+            room = sum(nodes.room(1, gpus) for nodes in present)
+            most = max(1, min(most, room, _REPLICAS_A_GPU * int(cards) if gpus else most))
         return cls(int(must_reserve), gpus, settings.replicas or 1, settings.replicas or most)
 
     def __str__(self) -> str:

@@ -5,6 +5,7 @@ import logging
 import secrets
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ray
@@ -62,7 +63,7 @@ class Replica:
         self._server = BackgroundServer(
             LoadSpreader(self._admission), listener, relayed_only(secret)
         )
-        self._withdraw = lambda: gateway.withdraw.remote(backend)
+        self._withdraw = partial(gateway.withdraw.remote, backend)
         self._offering = asyncio.create_task(_keep_offering(gateway, backend, key_digest))
 
     async def record_autoscaling_stats(self) -> dict[str, float]:

@@ -147,7 +147,7 @@ def relayed_only(secret: bytes) -> type[asyncio.Protocol]:
             super().__init__(*arguments, **options)
             self._opening = b""
 
-        def data_received(self, data: bytes) -> None:
+        def data_received(self, data: bytes | memoryview) -> None:
             if missing := len(secret) - len(self._opening):
                 self._opening, data = self._opening + data[:missing], data[missing:]
             if len(self._opening) < len(secret):

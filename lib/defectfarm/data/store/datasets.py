@@ -168,7 +168,7 @@ class Dataset:
     def pixels_of(self, preprocessing: Preprocessing, rows: Rows) -> Pixels:
         """Only these rows' crops are decoded, and none if the node has them."""
         if (cached := array_if_cached(self.pixels_key(preprocessing))) is not None:
-            return cached[rows]
+            return cast(Pixels, cached[rows])
         shape = (len(rows), preprocessing.size, preprocessing.size, preprocessing.planes)
         table = self.table.iloc[rows].reset_index(drop=True)
         self._cut_crops(preprocessing, table, pixels := np.empty(shape, np.uint8))
