@@ -11,7 +11,7 @@ demo: .venv/installed
 	$(BIN)/defectfarm demo
 
 test: lint .venv/client/installed programs servers
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: .venv/dev-installed .venv/client/installed programs servers
 	$(BIN)/pytest -m slow --timeout 1800

@@ -13,8 +13,10 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from pathlib import Path
+from typing import cast
 
 import aiohttp
 import yaml  # type: ignore[import-untyped]
@@ -66,19 +68,21 @@ async def _follow(client: JobSubmissionClient, job: str) -> tuple[int | None, by
     Returns the exit code, or None if the command never came to its end, and the zipped files.
     """
     heading, files = None, bytearray()
-    async for line in _lines(client.tail_job_logs(job)):
-        if line.endswith(_HEADINGS):  # a progress bar may leave its line open
-            heading = next(filter(line.endswith, _HEADINGS))
-        elif heading == EXIT_CODE:  # Ray would take seconds more to say that the job has ended
-            return int(line), files
-        elif heading == FILES:
-            files += base64.b64decode(line)
-        elif heading:
-            print(line, file=sys.stdout if heading == RESULT else sys.stderr, flush=True)
+    log = cast(AsyncGenerator[str], client.tail_job_logs(job))
+    async with aclosing(log), aclosing(_lines(log)) as lines:
+        async for line in lines:
+            if line.endswith(_HEADINGS):  # a progress bar may leave its line open
+                heading = next(filter(line.endswith, _HEADINGS))
+            elif heading == EXIT_CODE:  # Ray would take seconds more to say that the job has ended
+                return int(line), files
+            elif heading == FILES:
+                files += base64.b64decode(line)
+            elif heading:
+                print(line, file=sys.stdout if heading == RESULT else sys.stderr, flush=True)
     return None, files
 
 
-async def _lines(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
+async def _lines(chunks: AsyncIterator[str]) -> AsyncGenerator[str]:
     rest = ""
     async for chunk in chunks:
         *whole, rest = (rest + chunk).split("\n")

@@ -179,7 +179,7 @@ def test_the_documentation_page_sends_an_image_with_no_outside_request(
     form.locator(".opblock-summary-control").click()
     form.get_by_role("button", name="Try it out").click()
     form.get_by_placeholder("name").fill("wafers")
-    form.locator("input[type=file]").set_input_files(tmp_path / "crop.png")
+    form.locator("input[type=file]").first.set_input_files(tmp_path / "crop.png")
     form.get_by_role("button", name="Execute").click()
     assert '"confidence"' in form.locator(".live-responses-table").inner_text()
     assert [url for url in asked if not url.startswith((address, "blob:"))] == []

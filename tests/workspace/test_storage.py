@@ -71,14 +71,15 @@ def test_the_cache_is_bounded_and_keeps_no_half_filled_array(tmp_path, monkeypat
 ON_A_FULL_DISK = """
 mount -t tmpfs -o size=64k,nr_inodes=$1 none "$DEFECTFARM_CACHE" || exit
 cat /dev/zero >"$DEFECTFARM_CACHE/full" 2>/dev/null
-"$2" -m defectfarm evaluate wafers wafers
+"$2" -m defectfarm run train dataset=wafers model=mlp size=16
 """
 
 
 @needs_namespaces
 @pytest.mark.parametrize("files", [2, 100])
-def test_a_full_cache_disk_gets_one_message(promoted, tmp_path, monkeypatch, files):
+def test_a_full_cache_disk_gets_one_message(wafers, tmp_path, monkeypatch, files):
     monkeypatch.setenv("DEFECTFARM_CACHE", str(tmp_path))
     line = ["unshare", "-rm", "bash", "-c", ON_A_FULL_DISK, "-", str(files), sys.executable]
     message = subprocess.run(line, capture_output=True, text=True).stderr
-    assert re.fullmatch("Error: Cannot use the cache in .*No space left.*\n", message)
+    assert re.search("^Error: Cannot use the cache in .*No space left", message, re.MULTILINE)
+    assert "Traceback" not in message
