@@ -53,6 +53,7 @@ def test_a_workers_error_reaches_the_user_and_marks_the_run_failed():
         api.report(run["run"])
 
 
+@pytest.mark.slow
 def test_two_workers_keep_the_four_networks_in_step(epoxy):
     result = api.run(QUICK_SYNTHESIS, "workers=2", "classes=excess", "checkpoint_seconds=0")
     [unit] = Run.open(result["run"]).finished_units()

@@ -110,6 +110,7 @@ def test_an_output_that_would_vanish_with_the_upload_is_refused(head, manifest):
     assert "answers.csv would vanish with this job's upload. Write to an absolute" in job.stdout
 
 
+@pytest.mark.slow
 def test_an_endpoint_outlives_the_job_that_deployed_it(head, promoted, shared_workspace):
     shutil.copytree(shared_workspace / "models/wafers", head[1] / "workspace/models/wafers")
     port = str(free_port())

@@ -139,7 +139,9 @@ def test_an_example_client(address, defects, manifest, example):
     assert output.startswith(label) or f'"label":"{label}"' in output
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("vgg" in name)) for name in DETECTORS]
+)
 def test_a_recogniser_is_served_with_the_answers_of_its_run(
     address, epoxy, untrained_weights, name
 ):
