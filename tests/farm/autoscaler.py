@@ -61,7 +61,6 @@ def autoscaled(folder, *groups, idle_seconds=5, **head):
         "DEFECTFARM_CACHE": str(folder / "head-cache"),
     }
     settings = {
-        "DEFECTFARM_PRETEND_GPUS": "1",
         "RAY_FAKE_CLUSTER": "1",
         "RAY_enable_autoscaler_v2": "1",
         "RAY_CLOUD_INSTANCE_ID": _HEAD_ID,
@@ -73,7 +72,7 @@ def autoscaled(folder, *groups, idle_seconds=5, **head):
         options = {"autoscaling_config": str(config), "gcs_server_port": port, "env_vars": identity}
         process = psutil.Popen(
             [sys.executable, __file__, json.dumps(options | head)],
-            env=os.environ | settings | {"RAY_TMPDIR": logs},
+            env={"DEFECTFARM_PRETEND_GPUS": "1"} | os.environ | settings | {"RAY_TMPDIR": logs},
             cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -18,10 +18,7 @@ pytestmark = pytest.mark.slow
 DEPLOY = "from defectfarm import api; api.deploy(port={}, idle_seconds=5)"
 
 
-def test_it_grows_the_cluster_with_the_load_and_lets_it_shrink(
-    promoted, manifest, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("DEFECTFARM_PRETEND_GPUS", "1")
+def test_it_grows_the_cluster_with_the_load_and_lets_it_shrink(promoted, manifest, tmp_path):
     image, port = (manifest.parent / pd.read_csv(manifest).image[0]).read_bytes(), free_port()
     url = f"http://127.0.0.1:{port}/v1/models/wafers/predict?pixel_x=48&pixel_y=48"
     with autoscaled(tmp_path, {"CPU": 1, "GPU": 1, "max_workers": 2}) as cluster:
@@ -65,7 +62,8 @@ def test_replicas_that_never_come_are_named_and_given_up(promoted, tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU must be missing")
-def test_a_gpu_that_cannot_be_used_stops_it_with_the_cause(promoted, tmp_path):
+def test_a_gpu_that_cannot_be_used_stops_it_with_the_cause(promoted, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEFECTFARM_PRETEND_GPUS", "0")
     with autoscaled(tmp_path, {"CPU": 1, "max_workers": 0}, num_cpus=1, num_gpus=1) as cluster:
         environment = os.environ | cluster.environment
         result = command("serve", "--detach", "--gpus", 0.5, "--port", free_port(), env=environment)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from contextlib import asynccontextmanager
 
+import pytest
 import uvloop
 
 from defectfarm.web.relay import Backend, Relay
@@ -19,7 +20,7 @@ async def relaying(patience=60):
         relay.accept, "127.0.0.1", 0
     ) as front:
         yield relay, lambda: asyncio.open_connection(*front.sockets[0].getsockname())
-        await relay.finish(10)
+        await relay.finish()
 
 
 async def echoing(greeting=b""):
@@ -77,5 +78,24 @@ def test_with_no_backend_a_client_gets_503():
             reader, writer = await connect()
             assert (await reader.read()).startswith(b"HTTP/1.1 503")
             writer.close()
+
+    uvloop.run(check())
+
+
+@pytest.mark.parametrize(("is_replaced", "answer"), [(True, b"hello"), (False, b"HTTP/")])
+def test_a_waiting_client_goes_to_the_next_relay_or_is_refused(is_replaced, answer):
+    async def check():
+        loop, old, new, port = asyncio.get_running_loop(), Relay(60), Relay(60), free_port()
+        front = await loop.create_server(old.accept, "127.0.0.1", port)
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.sleep(0.1)
+        front.close()
+        if is_replaced:
+            new.offer(await echoing(b"hello"))
+            await loop.create_server(new.accept, "127.0.0.1", port)
+        finishing = asyncio.create_task(old.finish())
+        assert await reader.readexactly(5) == answer
+        writer.close()
+        await finishing
 
     uvloop.run(check())

@@ -38,6 +38,7 @@ def build(settings: Serving, key: str | None, placement: Placement) -> serve.App
         name=gateway.NAME,
         max_ongoing_requests=1000,
         max_surge_percent=100,
+        graceful_shutdown_timeout_s=settings.request_timeout_s,
         ray_actor_options=placement.gateway_options() | environment,
         **common,
     )

@@ -18,7 +18,6 @@ from defectfarm.web.sockets import listening
 
 NAME = "Gateway"
 _FORGOTTEN_AFTER_SECONDS = 30
-_SECONDS_TO_FINISH = 10
 
 
 class Gateway:
@@ -54,7 +53,7 @@ class Gateway:
     async def __del__(self) -> None:
         if hasattr(self, "_server"):
             self._server.close()
-            await self._relay.finish(_SECONDS_TO_FINISH)
+            await self._relay.finish()
 
 
 @cache

@@ -77,7 +77,7 @@ class Relay:
     """A new connection goes to the backend that has the fewest, or waits `patience` for one."""
 
     def __init__(self, patience: float) -> None:
-        self._patience = patience
+        self._patience, self._is_finishing = patience, False
         self._backends: dict[Backend, _Use] = {}
         self._relaying: set[asyncio.Task[None]] = set()
 
@@ -105,9 +105,11 @@ class Relay:
                     if client.other:
                         client.other.transport.abort()
 
-    async def finish(self, seconds: float) -> None:
+    async def finish(self) -> None:
+        """Call it once the listener is closed. Clients that still wait go to its successor."""
+        self._is_finishing = True
         if self._relaying:
-            await asyncio.wait(self._relaying, timeout=seconds)
+            await asyncio.wait(self._relaying, timeout=self._patience)
 
     async def _relay(self, client: _End) -> None:
         deadline = time.monotonic() + self._patience
@@ -120,11 +122,23 @@ class Relay:
                     await client.closed
                 use.clients.remove(client)
                 use.answers &= client.closed.done()
-            elif time.monotonic() < deadline:
+            elif time.monotonic() < deadline and not self._is_finishing:
                 await asyncio.sleep(_SECONDS_BETWEEN_TRIES)
+            elif self._is_finishing and await _handed_over(client):
+                await client.closed
             else:
                 client.transport.write(_NO_SERVER)
                 return client.transport.close()
+
+
+async def _handed_over(client: _End) -> bool:
+    """To whoever now listens where the client called, so it gains no access that it lacked."""
+    host, port = client.transport.get_extra_info("sockname")[:2]
+    try:
+        await _connect(client, Backend(host, port, secret=b""))
+    except OSError:
+        return False
+    return True
 
 
 async def _connect(client: _End, backend: Backend) -> None:
