@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import ray
 from ray.util import placement_group, remove_placement_group
@@ -30,7 +31,12 @@ def requested(bundles: Bundles) -> Iterator[PlacementGroup]:
 
 
 def can_add(bundles: Bundles) -> bool:
-    """Finds out by asking for them, so it may start nodes. Only a refusal counts as no."""
+    """Finds out by asking for them, so it may start nodes.
+
+    Ray's older autoscaler, which `ray-up.yaml` uses, answers nothing. That counts as no.
+    """
+    if not _state().autoscaler_state_version:
+        return False
     deadline = time.monotonic() + _SECONDS_FOR_AN_ANSWER
     with requested(bundles) as request:
         while not request.wait(0.5) and time.monotonic() < deadline:
@@ -40,16 +46,18 @@ def can_add(bundles: Bundles) -> bool:
 
 
 def refuses(request: PlacementGroup) -> bool:
-    """Whether the autoscaler has no room for it, and no node is on its way to change that.
+    """Whether the autoscaler has no room for it, and no node is on its way to change that."""
+    state = _state()
+    if state.pending_instances or state.pending_instance_requests:
+        return False
+    return any(request.id.hex() in one.details for one in state.infeasible_gang_resource_requests)
 
-    Only a private part of Ray gives this answer.
-    """
+
+def _state() -> Any:
+    """What the autoscaler last reported. Only a private part of Ray gives it."""
     from ray._raylet import GcsClient  # type: ignore[attr-defined]
     from ray.core.generated import autoscaler_pb2
 
     status = GcsClient(ray.get_runtime_context().gcs_address).get_cluster_status(timeout_s=30)
     reply = autoscaler_pb2.GetClusterStatusReply  # type: ignore[attr-defined]
-    state = reply.FromString(status).autoscaling_state
-    if state.pending_instances or state.pending_instance_requests:
-        return False
-    return any(request.id.hex() in one.details for one in state.infeasible_gang_resource_requests)
+    return reply.FromString(status).autoscaling_state
