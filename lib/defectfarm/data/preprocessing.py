@@ -82,8 +82,11 @@ class Preprocessing(BaseModel):
             main if view == MAIN_VIEW else self._patch_of(view, further, frame, window, main)
             for view in self.views
         ]
-        # This copies too, so that a crop never keeps its whole frame in memory.
-        return np.concatenate([self._scaled(patch) for patch in patches], 2)
+        scaled = [self._scaled(patch) for patch in patches]
+        # Joining also copies, so that a crop that was not scaled never keeps its frame in memory.
+        return (
+            scaled[0] if len(scaled) == 1 and scaled[0] is not main else np.concatenate(scaled, 2)
+        )
 
     def _patch_of(
         self, view: str, further: Mapping[str, Frame], frame: Frame, window: Window, main: Pixels

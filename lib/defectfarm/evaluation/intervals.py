@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from defectfarm.evaluation.metrics import Floats
 
@@ -58,4 +57,6 @@ def paired_difference(first: Floats, second: Floats, groups: int) -> Interval:
 
 def _half_width(bootstrap_error: float, draws: int) -> float:
     """Percentiles of a few resampled things are far too narrow, so Student's t sets the width."""
+    from scipy.special import stdtrit  # slow to import, and `evaluate` does not need it
+
     return float(stdtrit(draws - 1, 0.975) * bootstrap_error * np.sqrt(draws / (draws - 1)))
