@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 from torchvision.models import vgg
 
-from defectfarm.models.pretrained import DINOV2, RESNET18, VGG16
+from defectfarm.models.pretrained import CONVNEXT_ATTO, DINOV2, RESNET18, VGG16
 
 TINY_CNN, TINY_VIT = "timm/test_resnet.r160_in1k", "timm/test_vit.r160_in1k"
 
@@ -20,7 +20,8 @@ def write_untrained_weights(folder):
     residual = timm.create_model(RESNET18.removeprefix("timm/"), zero_init_last=False)
     networks = {VGG16: convolutions, DINOV2: transformer, RESNET18: residual}
     networks |= {
-        name: timm.create_model(name.removeprefix("timm/")) for name in (TINY_CNN, TINY_VIT)
+        name: timm.create_model(name.removeprefix("timm/"))
+        for name in (TINY_CNN, TINY_VIT, CONVNEXT_ATTO)
     }
     for name, network in networks.items():
         (folder / name).mkdir(parents=True)

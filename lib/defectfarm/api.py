@@ -212,7 +212,11 @@ def run(
     earlier = Run.open(resume) if resume else None
     if job is None and earlier is None and not settings:
         raise UserError("Name a job file, or a run to go on with as --resume RUN.")
-    base = earlier.record().job if earlier and job is None else job or {}
+    base = job or {}
+    if earlier and job is None:
+        from defectfarm.experiments.stored_runs import stored_job
+
+        base = stored_job(earlier)
     loaded = load_job(base, overrides, settings)
     from defectfarm.farm.runner import run_job
 
@@ -327,6 +331,7 @@ def predict(
     from defectfarm.registry import batch
     from defectfarm.registry.bundles import Bundle
     from defectfarm.registry.outputs import output
+    from defectfarm.workspace.progress import with_progress
 
     target = output_path(out) if out else None
     bundle = Bundle.open(model)
@@ -339,6 +344,7 @@ def predict(
         from defectfarm.farm.predicting import answer_on_ray
 
         parts = answer_on_ray(bundle, table)
+    parts = with_progress(parts, len(table), "classified", lambda part: len(part[0]))
     counts = Counter[str]()
     with output(target, source, bundle.record, codes or {}, overwrite, counts) as write:
         found = batch.tallied(parts, write, listed)

@@ -72,6 +72,7 @@ class RunResult(Fields):
     model: dict[str, str] | None
     """The name and version that `promote_as` gave."""
     review: str | None
+    speed: str | None
     not_promoted: str | None
 
 
@@ -114,6 +115,9 @@ class ModelVersion(Fields):
     review: dict[str, Any]
     origin: dict[str, Any]
     summary: str
+    serving: dict[str, Any] | None
+    """`megabytes`, `images_a_second` on one core, and `int8`."""
+    speed: str
 
 
 class LogExport(Fields):

@@ -187,6 +187,7 @@ def test_a_frame_that_was_scaled_since_keeps_its_places(tmp_path):
         ({"a.xml": voc(("pit", "nan", 1, 9, 9))}, "an object cannot be read"),
         ({"a.xml": voc()[:-5]}, "the XML is damaged"),
         ({"a.xml": voc(), "z.xml": voc()}, "its image is not in the folder"),
+        ({"0.xml": voc(), "a.xml": voc()}, "its image is not in the folder"),
         (
             {"e.json": json.dumps([task("a.png", [{"value": BOX}], [{"value": POLYGON}])])},
             "2 annotations, which differ",

@@ -50,6 +50,15 @@ def test_a_run_has_its_job_and_results_and_can_be_promoted():
     assert api.promote(run.id, "again")["classes"] == sorted(BRIGHTNESS)
 
 
+@only("format-1")
+def test_a_run_goes_on_with_the_crop_that_it_began_with():
+    [run] = Run.all()
+    record = run.record()
+    record.job["crop"] = "auto"
+    record.save(run.folder / "run.json")
+    assert stored_work(run).job.crop == "frame"
+
+
 def test_a_bundle_answers_and_knows_its_codes(tmp_path):
     for label in BRIGHTNESS:
         (tmp_path / f"{label}.png").write_bytes(images.encode(crop(label, 7)))

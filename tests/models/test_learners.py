@@ -14,6 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.models.classifier import Classifier
+from defectfarm.models.classifiers import kernel_head
 from defectfarm.models.classifiers.auto import Auto
 from defectfarm.models.classifiers.kernel_head import KernelHead
 from defectfarm.models.classifiers.model_selection import TrialOutcome, compare
@@ -45,6 +46,26 @@ def test_left_out_answers_are_those_of_a_head_that_never_saw_the_row():
     left_out = (head := KernelHead()).fit(features, labels, torch.ones(3))
     assert (head(features).argmax(1) == labels).all()
     assert left_out.argmax(1).tolist() == LABELS[:40].tolist()
+
+
+def test_a_head_with_many_centres_keeps_only_their_main_axes_and_answers_alike(monkeypatch):
+    stream = torch.Generator().manual_seed(0)
+    causes = torch.randn(300, 6, generator=stream)
+    features = causes @ torch.randn(6, 400, generator=stream)
+    features += 0.5 * torch.randn(300, 400, generator=stream)
+    labels, whole, small = causes[:200, :3].argmax(1), KernelHead(), KernelHead()
+    whole.fit(features[:200], labels, torch.ones(3))
+    monkeypatch.setattr(kernel_head, "_RANK", 16)
+    small.fit(features[:200], labels, torch.ones(3))
+    assert small.centres.numel() + small.axes.numel() < whole.centres.numel() / 8
+    found, expected = (head(features[200:]).softmax(1) for head in (small, whole))
+    assert (found - expected).abs().mean() < 0.01
+
+
+def test_a_head_that_was_stored_without_axes_loads():
+    state = KernelHead().state_dict()
+    del state["axes"]
+    assert not KernelHead().load_state_dict(state).missing_keys
 
 
 @pytest.mark.parametrize(
@@ -107,7 +128,9 @@ def test_a_learner_is_not_judged_by_its_hardest_images_alone():
     kinds = torch.from_numpy(np.r_[np.arange(90) % 10 > 0, np.arange(300) % 10 == 0]).byte()
     pixels, rows = kinds.view(-1, 1, 1, 1), np.arange(390)
     queried = FitInputs(ArrayCrops(pixels), rows[:90], np.zeros(90, int), unlabelled=rows[90:])
-    verdict = compare(lambda epochs: (Expert(1), Expert(2)), queried, TrainContext())
+    verdict = compare(
+        lambda _: [(Expert(n), queried.crops) for n in (1, 2)], queried, TrainContext()
+    )
     assert verdict[:2] == pytest.approx((0.9, 1), abs=0.03)
 
 

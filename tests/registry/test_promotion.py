@@ -10,7 +10,7 @@ from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.models.registry import build
-from defectfarm.registry import promotion
+from defectfarm.registry import candidate
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.training.crops import ArrayCrops
@@ -45,8 +45,8 @@ def test_the_papers_models_promote_too(wafers, model):
 
 
 def test_an_export_that_disagrees_promotes_nothing(trained, monkeypatch):
-    export = promotion.to_onnx
-    monkeypatch.setattr(promotion, "to_onnx", lambda model: export(build("mlp", model.shape)))
+    export = candidate.to_onnx
+    monkeypatch.setattr(candidate, "to_onnx", lambda model: export(build("mlp", model.shape)))
     with pytest.raises(UserError, match="ONNX export differs"):
         api.promote(trained.id, "never")
     assert not Bundle.model_folder("never").exists()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from defectfarm.active.candidates import Candidates, Vectors
 from defectfarm.active.config import ActiveLearningConfig
 from defectfarm.active.spatial import Batch, WaferMap, filter_queries
 from defectfarm.active.strategies import rank
+from defectfarm.data.store.cropping import CropChoice
 from defectfarm.data.store.datasets import Rows, shuffled
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats, Labels
@@ -50,10 +52,23 @@ class StopRule:
 
 _COVERED = 1000
 _WATCHED = 1000
+_LABELS_TO_SETTLE_THE_CROP = 100
 
 
 def _no_rows() -> Rows:
     return np.empty(0, np.int64)
+
+
+class Setups(Protocol):
+    """The crops that a learner can take, and a new model for each."""
+
+    def first(self) -> CropChoice: ...
+
+    def choose(
+        self, rows: Rows, labels: Labels, unlabelled: Rows, context: TrainContext
+    ) -> CropChoice: ...
+
+    def setup(self, crop: int | str) -> tuple[Classifier, Crops]: ...
 
 
 @dataclass
@@ -61,8 +76,7 @@ class ActiveLearner:
     """It knows only the labels that it has been given."""
 
     config: ActiveLearningConfig
-    model: Classifier
-    crops: Crops
+    setups: Setups
     pool: Rows
     wafers: WaferMap
     seed: int
@@ -72,6 +86,17 @@ class ActiveLearner:
     stop_rule: StopRule = field(default_factory=StopRule)
     also_unlabelled: Rows = field(default_factory=_no_rows)
     """Rows to learn from without a label, which cannot be asked about."""
+
+    def __post_init__(self) -> None:
+        self.crop = self.setups.first()
+        self.model, self.crops = self.setups.setup(self.crop.crop)
+        self._labels_at_crop_trial = self._rounds_before_model = 0
+
+    def _take(self, choice: CropChoice) -> None:
+        if choice.crop != self.crop.crop:
+            self.model, self.crops = self.setups.setup(choice.crop)
+            self._rounds_before_model = self.rounds_done
+        self.crop = choice
 
     def add(self, rows: Rows, labels: Labels) -> None:
         self.rows = np.concatenate([self.rows, rows])
@@ -88,8 +113,14 @@ class ActiveLearner:
         return order[:count]
 
     def fit(self, context: TrainContext, on_progress: Callable[[int, int], None]) -> None:
-        round_ = None if self.config.start == "all" else self.rounds_done
         unlabelled = np.setdiff1d(np.concatenate([self.pool, self.also_unlabelled]), self.rows)
+        tried_at = self._labels_at_crop_trial
+        if tried_at < _LABELS_TO_SETTLE_THE_CROP and len(self.rows) >= 2 * tried_at:
+            self._take(self.setups.choose(self.rows, self.labels, unlabelled, context))
+            self._labels_at_crop_trial = len(self.rows)
+        round_ = (
+            None if self.config.start == "all" else self.rounds_done - self._rounds_before_model
+        )
         inputs = FitInputs(
             self.crops, self.rows, self.labels, self.seed, round_, on_progress, unlabelled
         )
@@ -140,9 +171,13 @@ class ActiveLearner:
             "labels": torch.from_numpy(self.labels),
             "rounds_done": self.rounds_done,
             "stop_rule": vars(self.stop_rule),
+            "crop": [*self.crop, self._labels_at_crop_trial, self._rounds_before_model],
         }
 
     def load_state(self, state: StateDict) -> None:
+        if "crop" in state:  # 0.1.0 chose none
+            self._take(CropChoice(*state["crop"][:2]))
+            self._labels_at_crop_trial, self._rounds_before_model = state["crop"][2:]
         self.model.load_training_state(state["model"])
         self.rows, self.labels = state["rows"].numpy(), state["labels"].numpy()
         self.rounds_done, self.stop_rule = (

@@ -28,7 +28,7 @@ app = typer.Typer()
 PrecisionOption = Annotated[
     float | None, Option(help="How often answers that are not marked for review must be right.")
 ]
-_SHOWN = ["name", "version", "model", "known_classes", "summary"]
+_SHOWN = ["name", "version", "model", "known_classes", "speed", "summary"]
 
 
 @app.command()

@@ -7,14 +7,14 @@ import torch
 
 from defectfarm.active.batches import nearest_of
 from defectfarm.active.loop import ActiveLearner
-from defectfarm.active.spatial import WaferMap
 from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.evaluation.metrics import Floats, Labels
+from defectfarm.experiments.crop_choice import crop_sentence
 from defectfarm.experiments.execution import fixed_threads
 from defectfarm.experiments.simulate.job import SimulateJob
 from defectfarm.models.classifiers.kernel_head import KernelHead
 from defectfarm.training.context import TrainContext
-from defectfarm.training.inputs import Shape
+from defectfarm.workspace.machine import cores
 
 FEWEST_LABELS = 10
 _FIRST_CANDIDATES = 1000
@@ -46,9 +46,9 @@ class Selection:
 
 class QuerySelector:
     def __init__(self, dataset: Dataset, job: SimulateJob, device: torch.device) -> None:
-        self._dataset, self._job, self._context = dataset, job, TrainContext(device)
-        self._preprocessing = job.preprocessing(dataset)
-        self._crops = self._context.crops(dataset, self._preprocessing)
+        self._dataset, self._job = dataset, job
+        # It works at a low priority, so it may use every core.
+        self._context = TrainContext(device, free_cores=lambda: cores() - job.cpus_per_worker)
         self._pool = dataset.rows("train")
         self._loop = self._new_loop(0)
         self._cover: list[int] | None = None
@@ -56,11 +56,8 @@ class QuerySelector:
         """By row: its label, and the model's class and probability."""
 
     def _new_loop(self, classes: int) -> ActiveLearner:
-        job, shape = self._job, Shape.of(self._preprocessing, [""] * max(classes, 1))
-        model = job.build_model(shape, job.seed, self._context.device)
-        return ActiveLearner(
-            job.active, model, self._crops, self._pool, WaferMap.of(self._dataset.table), job.seed
-        )
+        job = self._job
+        return job.learner(self._dataset, max(classes, 1), self._pool, job.seed, self._context)
 
     def select(
         self, labels: Labels, classes: list[str], skipped: list[int], wanted: int = 0
@@ -149,5 +146,6 @@ class QuerySelector:
                 selection.similar[row] = loop.rows[
                     nearest_of(own, known, _SIMILAR + 1)[0, 1:]
                 ].tolist()
-        selection.model, _, selection.because = loop.model.outcome(self._job.model)
+        selection.model, _, because = loop.model.outcome(self._job.model)
+        selection.because = f"{because} {crop_sentence(*loop.crop)}".strip()
         selection.labels, selection.stop = len(loop.rows), loop.should_stop

@@ -47,10 +47,12 @@ def _probe(job: Job, unit: Unit, dataset: Dataset, device: torch.device) -> Esti
         if len(marks) > 2 and marks[-1][0] - marks[0][0] > _SECONDS_A_PROBE:
             raise _ProbeOverError
 
+    context = TrainContext(device, progress=progress)
+    context.stage_progress = lambda message, share: progress(message, None)
     began = perf_counter()
     try:
         with fixed_threads(job), explaining_a_full_gpu(job):
-            job.run_unit(unit, dataset, TrainContext(device, progress=progress), Run(Location("")))
+            job.run_unit(unit, dataset, context, Run(Location("")))
     except _ProbeOverError:
         (last, done), timed = marks[-1], [(at, share) for at, share in marks if share is not None]
         if done is None or done <= timed[0][1]:

@@ -22,7 +22,7 @@ from defectfarm.settings import to_yaml
 from defectfarm.training.batcher import ModelBatcher
 from defectfarm.training.context import Milestone, TrainContext
 from defectfarm.workspace.outages import waiting_out_outages
-from defectfarm.workspace.runs import Run, RunRecord, RunState, UnitRecord
+from defectfarm.workspace.runs import Run, RunRecord, RunState, UnitProgress, UnitRecord
 from defectfarm.workspace.storage import Location, home, unique_stamp
 
 _SECONDS_BETWEEN_PROGRESS = 2
@@ -87,9 +87,14 @@ class JobRun:
             [u for u in units if u.stage == stage] for stage in sorted({u.stage for u in units})
         ]
 
-    def execute_together(self, units: list[Unit], device: torch.device) -> None:
+    def execute_together(
+        self,
+        units: list[Unit],
+        device: torch.device,
+        free_cores: Callable[[], int] = TrainContext.free_cores,
+    ) -> None:
         if len(units) == 1:
-            self.execute(units[0], device)
+            self.execute(units[0], device, free_cores=free_cores)
             return
         batcher = ModelBatcher()
         with fixed_threads(self.job):  # for the whole, since the units end in any order
@@ -104,6 +109,7 @@ class JobRun:
         world_size: int = 1,
         milestone: Milestone = TrainContext.milestone,
         batcher: ModelBatcher | None = None,
+        free_cores: Callable[[], int] = TrainContext.free_cores,
     ) -> dict[str, float]:
         """Safe to repeat: a finished unit is skipped, and another goes on from its checkpoint.
 
@@ -117,8 +123,10 @@ class JobRun:
         checkpoint, progress = folder / "checkpoint.pt", self.progress(unit.name)
         context = TrainContext(device, rank, world_size, checkpoint=checkpoint, milestone=milestone)
         context.checkpoint_seconds, context.batcher = self.job.checkpoint_seconds, batcher
+        context.free_cores = free_cores
         if rank == 0:
-            context.progress = _progress_writer(progress)
+            context.progress = write = _progress_writer(progress)
+            context.stage_progress = partial(write, is_of_a_stage=True)
         with fixed_threads(self.job), explaining_a_full_gpu(self.job):
             outcome = self.job.run_unit(unit, self.dataset, context, self.run)
         if rank > 0:
@@ -148,15 +156,17 @@ def fixed_threads(job: Job) -> AbstractContextManager[object]:
     return cast(AbstractContextManager[object], threadpool_limits(job.cpus_per_worker))
 
 
-def _progress_writer(location: Location) -> Callable[[str, float | None], None]:
+def _progress_writer(location: Location) -> Callable[..., None]:
     """Through the workspace, so that it reaches the driver from any executor on any node."""
     written = float("-inf")
 
-    def write(message: str, share: float | None) -> None:
+    def write(message: str, share: float | None, is_of_a_stage: bool = False) -> None:
         nonlocal written
         if time.monotonic() - written > _SECONDS_BETWEEN_PROGRESS:
             with suppress(StorageError), waiting_out_outages(0):  # the work matters more
-                location.write_bytes(message.encode())
+                UnitProgress(message=message, share=share, is_of_a_stage=is_of_a_stage).save(
+                    location
+                )
             written = time.monotonic()
 
     return write

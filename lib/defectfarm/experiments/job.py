@@ -7,7 +7,7 @@ import pandas as pd
 from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, model_validator
 
 from defectfarm.data.preprocessing import Preprocessing
-from defectfarm.data.store.cropping import longest_sides
+from defectfarm.data.store.cropping import CropChoice, first_crop, longest_sides
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.verdicts import Baseline
@@ -75,7 +75,7 @@ class Job(Settings):
     dataset: str
     """The name that it was imported under."""
     crop: Side | Literal["auto", "frame"] = "auto"
-    """Pixels cut around each defect. `auto` is 64 when positions are known, else `frame`."""
+    """Pixels cut around each defect, or `frame`. `auto` [chooses](models.md#the-crop)."""
     size: Side | Literal["auto"] = "auto"
     """What the crop is scaled to. `auto` is what the model is made for: 64, or up to 182."""
     views: Names | None = Field(None, min_length=1)
@@ -198,13 +198,23 @@ class Job(Settings):
         size = usual_size if self.size == "auto" else self.size
         return dataset.preprocessing(self.crop, size, self.views)
 
+    def with_crop(self, crop: int | str) -> Self:
+        return self.model_copy(update={"crop": crop})
+
+    def first_crop(self, dataset: Dataset, usual_size: int) -> CropChoice:
+        """Before any label is looked at."""
+        if self.crop != "auto":
+            return CropChoice(self.crop, "")
+        size = usual_size if self.size == "auto" else self.size
+        return first_crop(dataset.table, dataset.record.border, size)
+
     def preprocessing_for(self, dataset: Dataset, model: type[Classifier]) -> Preprocessing:
         """A crop is not enlarged for a backbone's sake, since the backbone scales it itself."""
-        cut = dataset.preprocessing(self.crop, model.usual_size).crop
-        side = cut or int(longest_sides(dataset.table, dataset.record.border).median())
-        return Job.preprocessing(
-            self, dataset, min(model.usual_size, max(side, Classifier.usual_size))
-        )
+        side = crop = self.first_crop(dataset, model.usual_size).crop
+        if not isinstance(side, int):
+            side = int(longest_sides(dataset.table, dataset.record.border).median())
+        size = min(model.usual_size, max(side, Classifier.usual_size))
+        return Job.preprocessing(self.with_crop(crop), dataset, size)
 
     def check(self, dataset: Dataset) -> None:
         """Refuses what cannot work, before anything is started or written."""

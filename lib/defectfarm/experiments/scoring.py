@@ -1,13 +1,17 @@
 """Scores a classifier's answers on the splits that it never learns from."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
+from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import Labels, scores
-from defectfarm.workspace.runs import Run
+from defectfarm.experiments.crop_choice import crop_sentence
+from defectfarm.experiments.job import Job
+from defectfarm.workspace.runs import Run, UnitRecord
 
 HELD_OUT = ("validation", "test")
 
@@ -46,11 +50,26 @@ def check_has_two_classes(dataset: Dataset) -> None:
 
 
 def choice_sentences(run: Run) -> list[str]:
-    """What the learner `auto` ended with, and an example of why."""
-    units = [unit for unit in run.finished_units() if "chose" in unit.details]
-    sentences = []
-    for name, count in Counter(unit.details["chose"] for unit in units).most_common():
-        unit = next(unit for unit in units if unit.details["chose"] == name)
-        share = f" in {count} of {len(units)} units, such as {unit.name}" * (len(units) > 1)
-        sentences.append(f"auto chose {name}{share}. {unit.details['because']}")
-    return sentences
+    """What the learner `auto` and `crop: auto` ended with, each with an example of why."""
+    units = run.finished_units()
+    return [
+        f"auto chose {unit.details['chose']}{share}. {unit.details['because']}"
+        for unit, share in _examples(units, "chose")
+    ] + [
+        crop_sentence(unit.details["crop"], unit.details["crop_because"], share)
+        for unit, share in _examples(units, "crop")
+    ]
+
+
+def _examples(units: list[UnitRecord], key: str) -> Iterator[tuple[UnitRecord, str]]:
+    """One unit for each value of that detail, the commonest first, and how common it is."""
+    units = [unit for unit in units if key in unit.details]
+    for value, count in Counter(unit.details[key] for unit in units).most_common():
+        unit = next(unit for unit in units if unit.details[key] == value)
+        yield unit, f" in {count} of {len(units)} units, such as {unit.name}" * (len(units) > 1)
+
+
+def chosen_preprocessing(job: Job, run: Run, dataset: Dataset) -> Preprocessing:
+    """That of most of the run's units."""
+    crops = (unit.details["crop"] for unit, _ in _examples(run.finished_units(), "crop"))
+    return job.with_crop(next(crops, job.crop)).preprocessing(dataset)

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
+from defectfarm.data.store.cropping import DEFAULT_CROP
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.execution import JobRun
@@ -19,7 +21,20 @@ _REBUILT = ("report.html", "best.yaml", "trials.parquet")
 def stored_work(run: Run, overrides: Sequence[str] = ()) -> JobRun:
     record = run.record()
     dataset = Dataset.open(record.dataset, record.dataset_version)
-    return JobRun(run, load_job(record.job, overrides), dataset)
+    return JobRun(run, load_job(stored_job(run), overrides), dataset)
+
+
+def stored_job(run: Run) -> dict[str, Any]:
+    """A run of format 1 chose neither its crop nor its student, and must go on as it began."""
+    record = run.record()
+    job, kind = dict(record.job), record.job.get("of", record.kind)
+    if record.format == 1 and kind in ("train", "distil", "simulate"):
+        if job.get("crop") == "auto":
+            dataset = Dataset.open(record.dataset, record.dataset_version)
+            job["crop"] = DEFAULT_CROP if dataset.table.pixel_x.notna().any() else "frame"
+        if kind == "distil":
+            job["student"] = "compact"
+    return job
 
 
 def resumable(run: Run, job: Job) -> JobRun:

@@ -1,6 +1,7 @@
 """`train`: one classifier on all of the train split's labels."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -8,17 +9,20 @@ import pandas as pd
 
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store import lineage
+from defectfarm.data.store.cropping import CropChoice
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation import metrics
 from defectfarm.evaluation.metrics import Labels, Measure
 from defectfarm.evaluation.predictions import SplitPredictions
 from defectfarm.evaluation.verdicts import percent
+from defectfarm.experiments.crop_choice import CropTrial
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import (
     by_split,
     check_has_two_classes,
     choice_sentences,
+    chosen_preprocessing,
     held_out_rows,
     held_out_scores,
     reported_split,
@@ -52,10 +56,29 @@ class TrainJob(Job):
         return [self.model]
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
-        usual = self.preprocessing_for(dataset, model_class(self.model)).size
+        if not self.synthetic:
+            return self.preprocessing_for(dataset, model_class(self.model))
+        job = self.with_crop(self._crop_of_generators(dataset))
+        usual = job.preprocessing_for(dataset, model_class(self.model)).size
         lineages = (dataset.sibling(name).record.lineage for name in self.synthetic)
         made_at = [made.preprocessing.size for made in lineages if made]
-        return super().preprocessing(dataset, min([usual, *made_at]))
+        return Job.preprocessing(job, dataset, min([usual, *made_at]))
+
+    def _crop_of_generators(self, dataset: Dataset) -> int | str:
+        """Real crops must be cut as the synthetic ones were."""
+        made = dataset.sibling(self.synthetic[0]).record.lineage
+        return (made.preprocessing.crop or "frame") if made and self.crop == "auto" else self.crop
+
+    def choose_crop(
+        self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run
+    ) -> CropChoice:
+        if self.synthetic:
+            return CropChoice(self._crop_of_generators(dataset), "")
+        trial, rows = CropTrial(self, model_class(self.model), dataset), dataset.labelled("train")
+        if self.crop != "auto":
+            return trial.first()
+        choose = partial(trial.choose, rows, dataset.labels[rows], dataset.unlabelled("train"))
+        return CropChoice(*context.decided("crop", partial(choose, context)))
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
@@ -85,8 +108,9 @@ class TrainJob(Job):
         return build(self.model, shape, self.model_values(), unit.seed, context.device), inputs
 
     def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
-        preprocessing, classes = self.preprocessing(dataset), dataset.record.classes
-        model, inputs = self.prepare(unit, dataset, context, run)
+        crop = self.choose_crop(unit, dataset, context, run)
+        job, classes = self.with_crop(crop.crop), dataset.record.classes
+        model, inputs = job.prepare(unit, dataset, context, run)
 
         def validation_scores() -> dict[str, float]:
             held_out = dataset.labelled("validation")
@@ -103,16 +127,23 @@ class TrainJob(Job):
         if context.rank > 0:
             return Outcome({})
         predictions = model.predict(inputs.crops, scored).argmax(1)
-        scores = held_out_scores(dataset, predictions)
         card = ModelCard(
-            model=self.model, preprocessing=preprocessing, classes=classes, scores=scores
+            model=self.model,
+            preprocessing=job.preprocessing(dataset),
+            classes=classes,
+            scores={},
+            cropped_because=crop.because,
         )
+        return self.scored(TrainedModel.of(model, card), dataset, predictions)
+
+    def scored(self, trained: TrainedModel, dataset: Dataset, predictions: Labels) -> Outcome:
+        """`predictions` are for the held-out rows."""
+        trained.card.scores = scores = held_out_scores(dataset, predictions)
         tables = {
             "metrics": pd.DataFrame([{"split": split, **row} for split, row in scores.items()]),
-            "guesses": pd.DataFrame({"row": scored, "guess": predictions}),
+            "guesses": pd.DataFrame({"row": held_out_rows(dataset), "guess": predictions}),
         }
         validation = scores.get("validation", {})
-        trained = TrainedModel.of(model, card)
         return Outcome(tables, trained, validation.get(self.measure), validation, trained.choice())
 
     def _training_set(self, dataset: Dataset, context: TrainContext) -> tuple[Crops, Rows, Labels]:
@@ -133,6 +164,10 @@ class TrainJob(Job):
     def method_name(self, arm: str) -> str:
         return self.model
 
+    def main_method(self) -> str:
+        """The one that is promoted."""
+        return self.model
+
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         table = self.gather(run, dataset, "metrics")
         (run.folder / "metrics.parquet").write_table(
@@ -145,14 +180,15 @@ class TrainJob(Job):
                 ["There is no score: no labelled image was held out.", *choice_sentences(run)],
                 [],
             )
+        held_out = len(held_out_rows(dataset))
         predictions = {
-            self.method_name(arm): by_split(dataset, rows.guess.to_numpy().reshape(self.seeds, -1))[
+            self.method_name(arm): by_split(dataset, rows.guess.to_numpy().reshape(-1, held_out))[
                 split
             ]
             for arm, rows in self.gather(run, dataset, "guesses").groupby("arm", sort=False)
         }
         answers = SplitPredictions(dataset, split, predictions)
-        scores, last = {name: answers.scores(name) for name in predictions}, [*predictions][-1]
+        scores, main = {name: answers.scores(name) for name in predictions}, self.main_method()
         added = sum(dataset.sibling(name).record.rows for name in self.synthetic)
         taught = f"{labels:,} labels" + (f" and {added:,} synthetic images" if added else "")
         verdict = [
@@ -164,8 +200,8 @@ class TrainJob(Job):
             classification.scores_section(answers, dict.fromkeys(predictions, f"{labels:,}")),
             classification.recall_section(answers),
             classification.confusion_section(answers),
-            classification.errors_section(answers, last, self.preprocessing(dataset)),
+            classification.errors_section(answers, main, chosen_preprocessing(self, run, dataset)),
         ]
-        headline = {"split": split, **{name: score.mean for name, score in scores[last].items()}}
+        headline = {"split": split, **{name: score.mean for name, score in scores[main].items()}}
         verdict += [*self.baseline(dataset, answers.rows).sentences(split), *choice_sentences(run)]
         return Report(title, verdict, sections, headline)

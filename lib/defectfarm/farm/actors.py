@@ -23,7 +23,9 @@ class UnitRunner:
 
     def run(self, units: list[Unit]) -> None:
         with output_kept(self._work.logs, units[0].name):
-            self._work.execute_together(units, self._allocation.device())
+            self._work.execute_together(
+                units, self._allocation.device(), self._allocation.free_cores
+            )
 
 
 def run_on_actors(work: JobRun, units: list[Unit], allocation: Allocation) -> None:

@@ -2,16 +2,15 @@
 
 import errno
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.outputs import say
-from defectfarm.workspace.runs import HEARTBEAT, Run, RunState
+from defectfarm.workspace.progress import Progress
+from defectfarm.workspace.runs import HEARTBEAT, Run, RunState, UnitProgress
 
 _UNITS_SHOWN = 3
-_NO_STORAGE = "The workspace does not answer."
 _STORAGE_FAULTS = (errno.ENOSPC, errno.EROFS, errno.EDQUOT)
 
 
@@ -43,33 +42,39 @@ def monitored(run: Run, units: int | None) -> Iterator[None]:
 
 
 def _watch(run: Run, units: int | None, stop: threading.Event) -> None:
-    began, said, said_at = time.monotonic(), "", 0.0
     finished: set[str] = set()
-    while not stop.wait(HEARTBEAT.total_seconds()):
-        try:
-            run.set_state(RunState(status="running"))
-        except StorageError as error:
-            if said != _NO_STORAGE:
-                say(f"{(said := _NO_STORAGE)} {error}")
-            continue
-        with suppress(StorageError):  # a unit ended just now
-            elapsed = time.monotonic() - began
-            # A night's log stays short: the longer the run, the rarer the lines.
-            if (
-                elapsed - said_at >= min(elapsed / 10, 300)
-                and (line := _line(run, units, finished)) != said
-            ):
-                say(f"[{elapsed // 60:.0f}:{elapsed % 60 // 1:02.0f}] {line}")
-                said, said_at = line, elapsed
+    was_away = False
+    with Progress() as progress:
+        while not stop.wait(HEARTBEAT.total_seconds()):
+            try:
+                run.set_state(RunState(status="running"))
+            except StorageError as error:
+                if not was_away:
+                    say(f"The workspace does not answer. {error}")
+                was_away = True
+                continue
+            was_away = False
+            with suppress(UserError):  # a unit ended just now
+                progress.show(*_status(run, units, finished))
 
 
-def _line(run: Run, units: int | None, finished: set[str]) -> str:
+def _status(run: Run, units: int | None, finished: set[str]) -> tuple[str, float | None, str]:
+    """A line, the share that is done, and the stage if that share is not of the whole run."""
     begun = {folder.name for folder in (run.folder / "units").children()}
     finished |= {name for name in begun - finished if run.is_finished(name)}
     active = (run.folder / "progress").children()
-    parts = [f"{unit.name}: {unit.read_bytes().decode()}" for unit in active[:_UNITS_SHOWN]]
+    shown = {unit.name: UnitProgress.load(unit) for unit in active[:_UNITS_SHOWN]}
+    parts = [f"{name}: {unit.message}" for name, unit in shown.items()]
     if len(active) > _UNITS_SHOWN:
         parts.append(f"{len(active) - _UNITS_SHOWN} more running")
     if not parts and not finished:
         parts.append("waiting for workers")
-    return " | ".join([f"{len(finished)}{f' of {units}' if units else ''} done", *parts])
+    line = " | ".join([f"{len(finished)}{f' of {units}' if units else ''} done", *parts])
+    known = {name: unit for name, unit in shown.items() if unit.share is not None}
+    if len(active) == 1 and known:
+        [(name, unit)] = known.items()
+        if unit.is_of_a_stage:
+            return line, unit.share, f"{name} {unit.message}"
+    under_way = sum(unit.share or 0 for unit in known.values() if not unit.is_of_a_stage)
+    done = len(finished) + under_way * len(active) / max(len(shown), 1)
+    return line, min(done / units, 1) if units and done else None, ""

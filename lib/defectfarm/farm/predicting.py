@@ -51,7 +51,10 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
 def _gpus_a_task(bundle: Bundle, free: float) -> float:
     """A small model is quicker than decoding its images, so it does better on every CPU."""
     is_possible = free >= _GPUS_A_TASK and can_use_a_gpu()
-    return _GPUS_A_TASK if is_possible and len(bundle.read(ONNX)) > LARGE_MODEL_BYTES else 0
+    if not is_possible or (bundle.record.serving and bundle.record.serving.int8):
+        return 0
+    is_large = bundle.record.teacher or len(bundle.read(ONNX)) > LARGE_MODEL_BYTES
+    return _GPUS_A_TASK if is_large else 0
 
 
 def _answer(bundle: Location, folder: str, columns: dict[str, list[Any]]) -> Answers | None:

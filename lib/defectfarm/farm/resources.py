@@ -11,6 +11,7 @@ from defectfarm.errors import UserError
 from defectfarm.experiments.job import WAIT_MINUTES, Job
 from defectfarm.farm.autoscaler import Bundles
 from defectfarm.training.devices import worker_device
+from defectfarm.workspace.machine import cores
 
 _ACTORS_A_GPU = 4
 # Over half, so that no two trainings share a GPU. The rest is for the labelling page and replicas.
@@ -64,6 +65,15 @@ class Allocation:
 
     def teams_on(self, nodes: list[Nodes]) -> int:
         return sum(one.room(self.cpus, self.gpus) for one in nodes) // self.team
+
+    def free_cores(self) -> int:
+        """For a worker to call: its share of the CPUs on its node that nobody has reserved."""
+        here = ray.get_runtime_context().get_node_id()
+        alive = {n["NodeID"]: n["Resources"].get("CPU", 0) for n in ray.nodes() if n["Alive"]}
+        # Ray reports only the cluster's sum, so every other node is taken to be idle.
+        elsewhere = sum(cpus for node, cpus in alive.items() if node != here)
+        free = min(ray.available_resources().get("CPU", 0) - elsewhere, cores() - self.cpus)
+        return max(0, math.ceil(free / self.teams))
 
     def device(self) -> torch.device:
         """Only for a worker to call, since it hides the GPUs from one that reserved none."""

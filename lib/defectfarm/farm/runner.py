@@ -110,5 +110,6 @@ def _promoted(run: Run, job: Job) -> dict[str, Any]:
             current = on_a_node_with_cpus(promotion, job.wait_minutes)
         except RefusedError as refusal:  # the run itself went well
             return {"not_promoted": str(refusal)}
-    review = current.record.review.sentence(current.record.calibrated)
-    return {"model": {"name": name, "version": current.record.version}, "review": review}
+    described = current.describe()
+    model = {"name": name, "version": current.record.version}
+    return {"model": model, "speed": described["speed"], "review": described["summary"]}

@@ -11,16 +11,24 @@ from torch import Tensor, nn
 from defectfarm.data.store.datasets import Rows
 from defectfarm.errors import UserError
 from defectfarm.models.changes import change_weights, difference
-from defectfarm.models.pretrained import DINOV2, RESNET18, VGG16, load_weights, weights_file
+from defectfarm.models.pretrained import (
+    CONVNEXT_ATTO,
+    DINOV2,
+    RESNET18,
+    VGG16,
+    load_weights,
+    weights_file,
+)
 from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import Crops
-from defectfarm.training.devices import FloatPrecision, mixed_precision
+from defectfarm.training.devices import FloatPrecision, mixed_precision, random_stream
 from defectfarm.training.inputs import Shape
 from defectfarm.training.tensors import as_images, resized
 from defectfarm.workspace.cache import cached_items, file_digest
 
 SIZE = 224
 _BATCH = {"cpu": 4, "cuda": 64}
+_BATCHES_A_LANE = 4
 _PATCH = 14
 _SMALLEST_SIDE = 126
 
@@ -66,6 +74,10 @@ class Backbone(nn.Module):
         self.eval().requires_grad_(False)
         self.is_loaded = True
 
+    @classmethod
+    def weights_digest(cls) -> str:
+        return file_digest(weights_file(cls.weights))
+
     def _pretrained_state(self) -> dict[str, Tensor]:
         return load_weights(self.weights, self.network.state_dict())
 
@@ -80,23 +92,28 @@ class Backbone(nn.Module):
         device = context.device
         layout = f"{crops.crop_shape} {self._crop_shape.views} {self.output_shape}"
         kind = f"{type(self).__name__} {self.side} {precision} {layout}"
-        batch = _BATCH[device.type]
+        batch, lanes = _BATCH[device.type], context.lanes()
 
         @torch.no_grad()
+        def encoded(pixels: Tensor) -> NDArray[np.float16]:
+            with mixed_precision(device, precision):
+                found: Tensor = self(as_images(pixels))
+            return found.half().cpu().numpy()
+
         def compute(places: list[int], share_done: float) -> NDArray[np.float16]:
-            context.progress(f"features, {share_done:.0%}", None)
+            context.stage_progress(f"features of {len(rows):,} images", share_done)
             if not self.is_loaded:
                 self.load_pretrained()
+            self.eval()
             # Rounding depends on a batch's shape, so every batch is full.
-            pixels = crops[np.resize(rows[places], batch)]
-            with mixed_precision(device, precision):
-                found: Tensor = self.eval()(as_images(pixels))
-            return found[: len(places)].half().cpu().numpy()
+            pixels = crops[np.resize(rows[places], batch * math.ceil(len(places) / batch))]
+            return np.concatenate(context.map(encoded, pixels.split(batch), lanes))[: len(places)]
 
         found = np.empty((len(rows), *self.output_shape), np.float16)
         # It leaves out the device, so that a CPU can go on with what a GPU has computed.
-        key = f"{file_digest(weights_file(self.weights))} {kind}"
-        cached_items(key, crops.names(rows), found, compute, batch, crops.features_folder)
+        key = f"{self.weights_digest()} {kind}"
+        at_once = batch if lanes == 1 else batch * lanes * _BATCHES_A_LANE
+        cached_items(key, crops.names(rows), found, compute, at_once, crops.features_folder)
         return torch.from_numpy(found).to(device)
 
 
@@ -213,6 +230,19 @@ class PooledResNet18(Pooled):
         self.network = _timm(RESNET18)
 
 
+class PooledAtto(Pooled):
+    weights = CONVNEXT_ATTO
+    width = 160 + 320
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.side, self.network = 96 if shape.size <= 96 else 128, _timm(CONVNEXT_ATTO)
+
+    def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+        found = self.network.forward_intermediates(images, indices=2, intermediates_only=True)
+        return [(maps, maps.float().mean((2, 3))) for maps in found]
+
+
 class PooledTimm(Pooled):
     """Any of timm's networks, which a subclass names as `weights`."""
 
@@ -246,3 +276,30 @@ class PooledTimm(Pooled):
                 f"{file} does not hold the weights of {self.weights}: {error}"
             ) from error
         return dict(loaded.state_dict())
+
+
+class RandomFilters(Pooled):
+    """Three layers of fixed random filters. They need no download, and show what a crop holds."""
+
+    width = 32 + 64 + 128
+    is_loaded = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.side, self.filters, stream = 64, nn.ParameterList(), random_stream(0)
+        for inputs, outputs in ((3, 16), (32, 32), (64, 64)):
+            drawn = torch.randn(outputs, inputs, 4, 4, generator=stream) / (16 * inputs) ** 0.5
+            # Without most of their mean, they answer to edges more than to brightness.
+            self.filters.append(drawn - 0.8 * drawn.mean((2, 3), keepdim=True))
+
+    @classmethod
+    def weights_digest(cls) -> str:
+        return "random"
+
+    def layers(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+        found = []
+        for filters in self.filters:
+            answers = nn.functional.conv2d(images, filters, stride=2, padding=1)
+            images = torch.cat([answers, -answers], 1).relu()
+            found.append((images, images.float().mean((2, 3))))
+        return found

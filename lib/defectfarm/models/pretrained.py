@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -12,6 +13,7 @@ from defectfarm.errors import UserError
 VGG16 = "timm/vgg16.tv_in1k"
 DINOV2 = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
 RESNET18 = "timm/resnet18.a1_in1k"
+CONVNEXT_ATTO = "timm/convnext_atto.d2_in1k"
 _FILE = "model.safetensors"
 
 
@@ -32,6 +34,21 @@ def weights_file(name: str) -> Path:
             f"Cannot download the weights {name} ({type(error).__name__}). With no network, copy "
             f"{_FILE} of huggingface.co/{name} to FOLDER/{name}/ and set DEFECTFARM_WEIGHTS=FOLDER."
         ) from error
+
+
+def why_missing(name: str) -> str:
+    """Empty if the weights can be had."""
+    return _looked_for(name, os.environ.get("DEFECTFARM_WEIGHTS"))
+
+
+@cache
+def _looked_for(name: str, folder: str | None) -> str:
+    """Once for each place, since a missing network is slow to notice."""
+    try:
+        weights_file(name)
+    except UserError as error:
+        return str(error)
+    return ""
 
 
 def load_weights(name: str, keys: Iterable[str]) -> dict[str, Tensor]:

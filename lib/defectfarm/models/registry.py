@@ -33,6 +33,7 @@ MODELS: dict[str, type[Classifier]] = {
     "dinov2-tuned": transfer.TunedDinoV2,
     "resnet18": transfer.FrozenResNet18,
     "resnet18-tuned": transfer.TunedResNet18,
+    transfer.ATTO: transfer.TunedAtto,
     "squeezenet": SqueezeNet,
     "mlp": Mlp,
     "svm": SupportVectors,
@@ -92,10 +93,7 @@ def _frozen_timm(name: str) -> type[Classifier]:
     class NamedBackbone(PooledTimm):
         weights = tagged
 
-    class FrozenTimm(transfer.Frozen):
-        backbone_type = NamedBackbone
-
-    return FrozenTimm
+    return transfer.frozen(NamedBackbone)
 
 
 def names_a_model(prefix: str = "") -> AfterValidator:

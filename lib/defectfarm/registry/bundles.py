@@ -23,6 +23,16 @@ _INDEX = "model.json"
 _MIGRATED = "bundle-2.json"
 
 
+class Teacher(BaseModel):
+    """The second model of a cascade."""
+
+    unit: str
+    below: float
+    """It answers where the student's own confidence is under this."""
+    share: float
+    """Of the validation images."""
+
+
 class ModelCard(Record):
     """What it takes to rebuild and feed a trained model."""
 
@@ -35,6 +45,9 @@ class ModelCard(Record):
     """By split."""
     chosen_because: str = ""
     """What the learner `auto` went by."""
+    cropped_because: str = ""
+    """What `crop: auto` went by."""
+    teacher: Teacher | None = None
     catch_all: str | None = None
     """The class that stands for every label not among `classes`, such as `defective`."""
     false_alarm_rate: float | None = None
@@ -58,6 +71,19 @@ class Origin(BaseModel):
     code: dict[str, str]
 
 
+class Serving(BaseModel):
+    megabytes: float
+    images_a_second: float
+    """On one core of the machine that promoted it, without decoding."""
+    int8: bool = False
+
+    def sentence(self) -> str:
+        return (
+            f"It takes {self.megabytes:.3g} MB{' in int8' * self.int8}, and one core classifies "
+            f"{self.images_a_second:,.0f} images a second."
+        )
+
+
 class BundleRecord(ModelCard):
     format: int = 2
     name: str
@@ -73,6 +99,8 @@ class BundleRecord(ModelCard):
     """How far a crop may be from the training data, by each descriptor, before it is marked."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
+    serving: Serving | None = None
+    """None for a version that 0.1.0 promoted."""
     klarf_image: str | None = None
     klarf_views: dict[str, str] = {}
     class_codes: dict[str, int] = {}
@@ -181,6 +209,7 @@ class Bundle:
         extra = {
             "views": record.views,
             "summary": record.review.sentence(record.calibrated),
+            "speed": record.serving.sentence() if record.serving else "",
             "versions": self.stored_versions(record.name),
         }
         return record.model_dump(mode="json", exclude={"checksums"}) | extra

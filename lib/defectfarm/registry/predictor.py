@@ -1,6 +1,6 @@
 """The one predictor, behind `predict`, `evaluate` and the endpoint. It does not import torch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,10 +13,11 @@ from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
-from defectfarm.registry.bundles import Bundle, BundleRecord
-from defectfarm.registry.runtime import OnnxModel
+from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard
+from defectfarm.registry.runtime import Cascade, OnnxModel
 
 ONNX = "model.onnx"
+TEACHER_ONNX = "teacher.onnx"
 FAMILIAR = "familiar.safetensors"
 
 Answers = list[dict[str, Any]]
@@ -62,7 +63,9 @@ class Predictor:
             descriptor: OutOfDistribution(references[descriptor], limit)
             for descriptor, limit in bundle.record.unfamiliar_beyond.items()
         }
-        return cls(bundle.record, OnnxModel(bundle.read(ONNX), threads, gpu), ood_tests)
+        record = bundle.record
+        gpu = gpu and not (record.serving and record.serving.int8)  # which only a CPU runs
+        return cls(record, served_model(bundle.read, record, threads, gpu), ood_tests)
 
     def crops(
         self,
@@ -114,6 +117,15 @@ class Predictor:
             )
             for row, best, strange, heatmap in rows
         ]
+
+
+def served_model(
+    read: Callable[[str], bytes], card: ModelCard, threads: int = 0, gpu: bool = False
+) -> OnnxModel:
+    """`read` gives a bundle's files."""
+    if card.teacher:
+        return Cascade(read(ONNX), read(TEACHER_ONNX), card.teacher.below, threads, gpu)
+    return OnnxModel(read(ONNX), threads, gpu)
 
 
 def named(image: str, place: Position | None, answer: dict[str, Any]) -> dict[str, Any]:

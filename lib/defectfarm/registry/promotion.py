@@ -5,30 +5,27 @@ from itertools import compress
 
 import numpy as np
 import safetensors.numpy
-import torch
 
 from defectfarm.data.preprocessing import Pixels
 from defectfarm.data.store.datasets import Dataset, shuffled
 from defectfarm.data.store.lineage import training_names
 from defectfarm.errors import NotFoundError, UserError, suggestion
-from defectfarm.evaluation.calibration import softmax
-from defectfarm.evaluation.novelty import OutOfDistribution, descriptors, unfamiliar
+from defectfarm.evaluation.novelty import OutOfDistribution, descriptors
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, Origin
-from defectfarm.registry.export import to_onnx
-from defectfarm.registry.held_out import HeldOut, calibrate, out_of_fold
-from defectfarm.registry.predictor import FAMILIAR, ONNX
-from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE, Review
-from defectfarm.registry.runtime import OnnxModel
+from defectfarm.registry.candidate import Candidate, checked_export
+from defectfarm.registry.held_out import out_of_fold
+from defectfarm.registry.predictor import FAMILIAR, ONNX, TEACHER_ONNX
+from defectfarm.registry.qualifying import Qualifier
+from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE
 from defectfarm.registry.scoring import check_is_no_worse
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
 from defectfarm.training.crops import LazyCrops
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
-_IMAGES_CHECKED = 32
+_IMAGES_CHECKED = 16
+_IMAGES_TIMED = 64
 _FAMILIAR_IMAGES = 1024
-_ROWS_AT_ONCE = 1024
-_TOLERANCE = 1e-4
 
 
 def promote(
@@ -47,35 +44,26 @@ def promote(
     known_classes = list(compress(model.card.classes, model.classifier.seen))
     if len(known_classes) < 2:
         raise UserError(f"{unit} of {run.id} learnt only one class, so it was not promoted.")
-    cut, by_view = model.card.preprocessing, model.card.preprocessing.by_view
-    runtime = OnnxModel(onnx := to_onnx(model.classifier))
     sample = shuffled(dataset.rows("train"), 0)[:_FAMILIAR_IMAGES]
-    crops = LazyCrops(dataset, cut, sample)
-    difference = _checked_difference(model, runtime, crops.pixels[:_IMAGES_CHECKED])
+    crops = LazyCrops(dataset, model.card.preprocessing, sample)
+    served, difference = _exported(model, run, crops.pixels[:_IMAGES_CHECKED])
     embedding = None
-    if runtime.has_embedding:  # from torch, which finds a backbone's features in the cache
+    if served.model.has_embedding:  # from torch, which finds a backbone's features in the cache
         embedding = model.classifier.examine(crops, np.arange(len(sample)), "float32")[1]
-    references, blocks = (
-        descriptors(by_view(crops.pixels), embedding),
-        dataset.table.block.to_numpy()[sample],
-    )
+    references = descriptors(model.card.preprocessing.by_view(crops.pixels), embedding)
+    blocks = dataset.table.block.to_numpy()[sample]
     ood_tests = {
         descriptor: OutOfDistribution.fit(found, blocks) for descriptor, found in references.items()
     }
 
     cross_validated = bool(record.job.get("folds"))  # which trains on the validation split too
-    validation, predictions = None, {}
-    if not cross_validated and len(rows := dataset.labelled("validation")):
-        logits, unusual = [], []
-        for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
-            outputs = runtime.run(pixels := dataset.pixels_of(cut, part))
-            logits.append(outputs["logits"])
-            unusual += unfamiliar(ood_tests, by_view(pixels), outputs.get("embedding"))
-        validation = HeldOut(rows, np.concatenate(logits), unusual)
-        best = zip(rows.tolist(), validation.logits.argmax(1), strict=True)
-        predictions = {row: model.card.classes[code] for row, code in best}
-    folded = out_of_fold(model, dataset, record)
-    temperature, evidence = calibrate(model.card, dataset, validation, folded)
+    checks = dataset.labelled("validation")[: 0 if cross_validated else None]
+    qualifier = Qualifier(dataset, checks, ood_tests, _review_settings(name, precision))
+    best = qualifier.qualify(served, out_of_fold(model, dataset, record))
+    # A site that trains on GPUs will serve on them, and they do not run this int8.
+    if run.unit(unit).details.get("device") == "cpu":
+        best = qualifier.in_int8(best) or best
+    timed = np.concatenate([shuffled(checks, 0), sample])[:_IMAGES_TIMED]
 
     origin = Origin(
         run=run.id,
@@ -90,25 +78,36 @@ def promote(
         version=unique_stamp(),
         origin=origin,
         known_classes=known_classes,
-        calibrated=bool(evidence.right),
-        temperature=temperature,
-        review=Review.fit(evidence, *_review_settings(name, precision)),
+        calibrated=bool(best.evidence.right),
+        temperature=best.temperature,
+        review=best.review,
+        serving=best.served.serving(dataset.pixels_of(model.card.preprocessing, timed)),
         unfamiliar_beyond={descriptor: known.limit for descriptor, known in ood_tests.items()},
         onnx_difference=difference,
     )
     if not force and name in Bundle.names():
-        check_is_no_worse(candidate, predictions, Bundle.open(name), dataset)
+        check_is_no_worse(candidate, best.predictions(), Bundle.open(name), dataset)
     files = {
         WEIGHTS: model.weights(),
-        ONNX: onnx,
+        **best.served.files,
         # safetensors stores the memory as it lies, whatever the array's order.
         FAMILIAR: safetensors.numpy.save(
             {k: np.ascontiguousarray(v) for k, v in references.items()}
         ),
-        EVIDENCE: evidence.model_dump_json().encode(),
+        EVIDENCE: best.evidence.model_dump_json().encode(),
         TRAINING_NAMES: training_names(dataset, cross_validated),
     }
     return Bundle.publish(candidate, files)
+
+
+def _exported(model: TrainedModel, run: Run, pixels: Pixels) -> tuple[Candidate, float]:
+    classifiers = {ONNX: model.classifier}
+    if teacher := model.card.teacher:
+        classifiers[TEACHER_ONNX] = TrainedModel.load(run.unit_folder(teacher.unit)).classifier
+    files, differences = zip(
+        *(checked_export(c, pixels) for c in classifiers.values()), strict=True
+    )
+    return Candidate(model.card, dict(zip(classifiers, files, strict=True))), max(differences)
 
 
 def _review_settings(name: str, precision: float | None) -> tuple[float | None, float | None]:
@@ -141,16 +140,3 @@ def _choose_unit(run: Run, wanted: str | None) -> str:
             "with --unit."
         )
     return max(scored, key=scored.__getitem__) if scored else next(iter(units))
-
-
-def _checked_difference(model: TrainedModel, runtime: OnnxModel, pixels: Pixels) -> float:
-    with torch.no_grad():  # not through `predict`, which may use cached features of less precision
-        parts = model.classifier.images(torch.from_numpy(pixels)).split(4)
-        expected = torch.cat([model.classifier(part) for part in parts]).numpy()
-    difference = float(np.abs(softmax(expected) - softmax(runtime.run(pixels)["logits"])).max())
-    if not difference <= _TOLERANCE:
-        raise UserError(
-            f"The ONNX export differs from the trained model by {difference:.2g}, "
-            "so nothing was promoted."
-        )
-    return difference

@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from defectfarm.data.preprocessing import Pixels
+from defectfarm.evaluation.cascade import cascaded
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.workspace import gpus
 from defectfarm.workspace.gpus import GpuError
 
 LARGE_MODEL_BYTES = 20e6
 """Models with a backbone are larger than this, and the compact and the papers' networks smaller."""
+
+INT8 = "int8"
+"""A key in the metadata of a quantised model."""
 
 _CPU_BATCH = 4  # larger ones fall out of a CPU's cache
 _GPU_BATCH, _GPU_BATCH_OF_A_LARGE_MODEL = 512, 64
@@ -97,6 +101,8 @@ class OnnxModel:
             if not self._has_filled_the_gpu(error):
                 raise
             raise _no_room() from error
+        if INT8 in self._session.get_modelmeta().custom_metadata_map:
+            self.batch = 1  # rounding to 8 bits would magnify the least effect of a batch's shape
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     @property
@@ -122,6 +128,23 @@ class OnnxModel:
 
     def _has_filled_the_gpu(self, error: Exception) -> bool:
         return self.on_gpu and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
+class Cascade(OnnxModel):
+    """The student, with the teacher's logits where it is unsure. The embedding is the student's."""
+
+    def __init__(
+        self, student: bytes, teacher: bytes, below: float, threads: int = 0, gpu: bool = False
+    ) -> None:
+        super().__init__(student, threads, gpu)
+        self._teacher, self._below = OnnxModel(teacher, threads, gpu), below
+
+    def run(self, pixels: Pixels) -> dict[str, Floats]:
+        outputs = super().run(pixels)
+        logits = cascaded(
+            outputs["logits"], lambda rows: self._teacher.run(pixels[rows])["logits"], self._below
+        )
+        return outputs | {"logits": logits}
 
 
 def _no_room() -> GpuError:

@@ -1,7 +1,7 @@
 """A trained model with its card, as a run's unit or a bundle stores it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import safetensors.torch
 from torch import Tensor
@@ -28,12 +28,17 @@ class TrainedModel:
         facts = {"model": name, "settings": chosen.config.flat(), "chosen_because": reason}
         return cls(chosen, card.model_copy(update=facts))
 
-    def choice(self) -> dict[str, str]:
-        return (
-            {"chose": self.card.model, "because": self.card.chosen_because}
-            if self.card.chosen_because
-            else {}
-        )
+    def choice(self) -> dict[str, Any]:
+        """What was left to the job to choose, and why it chose so."""
+        card, found = self.card, dict[str, Any]()
+        if card.chosen_because:
+            found |= {"chose": card.model, "because": card.chosen_because}
+        if card.cropped_because:
+            found |= {
+                "crop": card.preprocessing.crop or "frame",
+                "crop_because": card.cropped_because,
+            }
+        return found
 
     def weights(self) -> bytes:
         return to_safetensors(self.classifier.state_dict())
@@ -42,9 +47,13 @@ class TrainedModel:
         (folder / WEIGHTS).write_bytes(to_safetensors(self.classifier.learnt_weights()))
         self.card.save(folder / CARD)
 
+    @staticmethod
+    def card_in(folder: Location) -> ModelCard:
+        return ModelCard.load(folder / CARD)
+
     @classmethod
     def load(cls, folder: Location, card: ModelCard | None = None) -> Self:
-        card = card or ModelCard.load(folder / CARD)
+        card = card or cls.card_in(folder)
         classifier = build(card.model, Shape.of(card.preprocessing, card.classes), card.settings)
         classifier.load_weights(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
         return cls(classifier.eval(), card)

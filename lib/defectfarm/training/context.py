@@ -1,10 +1,12 @@
 """What an algorithm is told about where it runs. Nothing here knows Ray."""
 
 import io
+import json
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
@@ -29,11 +31,42 @@ class TrainContext:
     world_size: int = 1
     progress: Callable[[str, float | None], None] = lambda message, share: None
     """Takes a line for people, and the share of the unit that is done if that is known."""
+    stage_progress: Callable[[str, float], None] = lambda message, share: None
+    """The same for a long stage, with the share of that stage alone."""
+    free_cores: Callable[[], int] = lambda: 0
+    """How many cores of this machine nobody has reserved."""
     checkpoint: Location | None = None
     checkpoint_seconds: float = 60
     milestone: Milestone = lambda share, scores: None
     batcher: ModelBatcher | None = None
     _saved_at: float = field(default_factory=time.monotonic, init=False)
+
+    def alone(self) -> Self:
+        """For side work that this rank does by itself, with no checkpoint."""
+        return replace(self, rank=0, world_size=1, checkpoint=None)
+
+    def lanes(self) -> int:
+        """How many calls `map` can work on at once."""
+        if self.device.type != "cpu" or self.batcher:
+            return 1
+        return 1 + self.free_cores() // torch.get_num_threads()
+
+    def map[A, B](self, work: Callable[[A], B], items: Sequence[A], lanes: int = 0) -> list[B]:
+        """Each call keeps its usual threads, so the results do not depend on the free cores."""
+        if (lanes := min(lanes or self.lanes(), len(items))) < 2:
+            return [work(item) for item in items]
+        with ThreadPoolExecutor(lanes) as threads:
+            return list(threads.map(work, items))
+
+    def decided(self, name: str, decide: Callable[[], Any]) -> Any:
+        """A choice in plain values that all ranks share, and that holds when a unit goes on."""
+        file = self.checkpoint and self.checkpoint.parent / f"{name}.json"
+        found = [json.loads(file.read_bytes()) if file and file.exists() else decide()]
+        if self.world_size > 1:
+            dist.broadcast_object_list(found, 0, device=self.device)
+        if file and self.rank == 0:
+            file.write_bytes(json.dumps(found[0]).encode())
+        return found[0]
 
     def restore(self) -> StateDict | None:
         if self.checkpoint is None or not self.checkpoint.exists():

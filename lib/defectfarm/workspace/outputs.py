@@ -7,10 +7,13 @@ from pathlib import Path
 
 from defectfarm.errors import UserError
 
+CLEAR_LINE = "\r\x1b[K"
+
 
 def say(message: str) -> None:
     """On standard error, since standard output belongs to the command's result."""
-    print(message, file=sys.stderr, flush=True)
+    # On a terminal, a progress bar may be on this line.
+    print(CLEAR_LINE * sys.stderr.isatty() + message, file=sys.stderr, flush=True)
 
 
 def would_vanish(path: Path) -> bool:

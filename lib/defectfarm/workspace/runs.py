@@ -18,6 +18,7 @@ Status = Literal["running", "finished", "failed", "interrupted"]
 
 
 class RunRecord(Record):
+    format: int = 2
     kind: str
     job: dict[str, Any]
     """The job with every default filled in."""
@@ -39,6 +40,15 @@ class RunState(Record):
     error: str | None = None
     metrics: dict[str, Any] = {}
     verdict: list[str] = []
+
+
+class UnitProgress(Record):
+    """What a unit is doing now."""
+
+    message: str
+    share: float | None
+    is_of_a_stage: bool
+    """Whether the share is of one stage, such as computing features, and not of the unit."""
 
 
 class UnitRecord(Record):

@@ -22,6 +22,7 @@ from defectfarm.data.extremes import Extremes, extremes, full_scale
 from defectfarm.data.frames import Loaded, content_hash, read_ahead, read_frame
 from defectfarm.errors import UserError
 from defectfarm.workspace.machine import cores
+from defectfarm.workspace.progress import with_progress
 from defectfarm.workspace.storage import Location
 
 THUMBNAIL_SIDE = 16
@@ -63,7 +64,7 @@ def scan(
         for start in range(0, len(frames), size)
     )
     import_module("scipy.spatial")  # the audit needs it next, and the workers are still starting
-    return [facts for part in parts for facts in part]
+    return [facts for part in with_progress(parts, len(frames), "read", len) for facts in part]
 
 
 def _decoding_seconds(frames: Sequence[tuple[str, int]]) -> float:

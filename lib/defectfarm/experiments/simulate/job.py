@@ -1,10 +1,10 @@
 """`simulate`: active learning against known labels, for each arm and seed."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from defectfarm.active.config import ActiveLearningConfig
@@ -12,15 +12,17 @@ from defectfarm.active.loop import ActiveLearner
 from defectfarm.active.simulation import History, noisy, simulate
 from defectfarm.active.spatial import WaferMap
 from defectfarm.data.preprocessing import Preprocessing
-from defectfarm.data.store.datasets import Dataset
+from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.curves import CurvePredictions, area
 from defectfarm.evaluation.metrics import SCORE_NAMES, Measure
+from defectfarm.experiments.crop_choice import CropTrial
 from defectfarm.experiments.job import Job, Outcome, Unit
 from defectfarm.experiments.scoring import (
     by_split,
     check_has_two_classes,
     choice_sentences,
+    chosen_preprocessing,
     held_out_rows,
     held_out_scores,
     reported_split,
@@ -33,6 +35,7 @@ from defectfarm.registry.trained import TrainedModel
 from defectfarm.reports.page import Report
 from defectfarm.settings import INLINE, explain, merged
 from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import Crops
 from defectfarm.training.inputs import Shape
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name
@@ -111,8 +114,11 @@ class SimulateJob(Job):
         """That of the first arm."""
         return self.preprocessing_for(dataset, model_class(self.model_names()[0]))
 
-    def build_model(self, shape: Shape, seed: int, device: torch.device) -> Classifier:
-        return build(self.model, shape, self.model_values(), seed, device)
+    def learner(
+        self, dataset: Dataset, classes: int, pool: Rows, seed: int, context: TrainContext
+    ) -> ActiveLearner:
+        setups = _Setups(self, model_class(self.model), dataset, classes, seed, context)
+        return ActiveLearner(self.active, setups, pool, WaferMap.of(dataset.table), seed)
 
     def check(self, dataset: Dataset) -> None:
         super().check(dataset)
@@ -129,11 +135,8 @@ class SimulateJob(Job):
 
     def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
         arm = self.arm(unit.arm)
-        preprocessing = arm.preprocessing(dataset)
         classes, scored = dataset.record.classes, held_out_rows(dataset)
-        crops, pool = context.crops(dataset, preprocessing), dataset.labelled("train")
-        model = arm.build_model(Shape.of(preprocessing, classes), unit.seed, context.device)
-        loop = ActiveLearner(arm.active, model, crops, pool, WaferMap.of(dataset.table), unit.seed)
+        loop = arm.learner(dataset, len(classes), dataset.labelled("train"), unit.seed, context)
         loop.also_unlabelled = dataset.unlabelled("train")
 
         def on_round(history: History) -> None:
@@ -163,10 +166,14 @@ class SimulateJob(Job):
             "queries": pd.DataFrame(history.queries, columns=["round", "row", "outcome", "asked"]),
         }
         card = ModelCard(
-            model=arm.model, preprocessing=preprocessing, classes=classes, scores=scores[-1]
+            model=arm.model,
+            preprocessing=arm.with_crop(loop.crop.crop).preprocessing(dataset),
+            classes=classes,
+            scores=scores[-1],
+            cropped_because=loop.crop.because,
         )
         validation = self._validation_scores(dataset, history)
-        trained = TrainedModel.of(model, card)
+        trained = TrainedModel.of(loop.model, card)
         return Outcome(tables, trained, validation.get(self.measure), validation, trained.choice())
 
     def _validation_scores(self, dataset: Dataset, history: History) -> dict[str, float]:
@@ -215,14 +222,30 @@ class SimulateJob(Job):
             dataset, split, self.measure, arms, rounds, predictions, queries, self.target
         )
         final, bought = results.final, {arm: f"{n:,.0f}" for arm, n in results.bought.items()}
+        shown = chosen_preprocessing(self, run, dataset)
         sections = [
             simulation.curves_section(rounds, split, self.measure),
             classification.scores_section(final, bought),
             classification.recall_section(final),
             classification.confusion_section(final),
             simulation.queries_section(dataset, queries),
-            classification.errors_section(final, next(iter(arms)), self.preprocessing(dataset)),
+            classification.errors_section(final, next(iter(arms)), shown),
         ]
         baseline = self.baseline(dataset, final.rows).sentences(split)
         verdict = [*results.verdict(), *baseline, *choice_sentences(run)]
         return Report(f"Active learning on {dataset.title}", verdict, sections, results.metrics())
+
+
+@dataclass(frozen=True)
+class _Setups(CropTrial):
+    job: SimulateJob
+    classes: int
+    seed: int
+    context: TrainContext
+
+    def setup(self, crop: int | str) -> tuple[Classifier, Crops]:
+        job, context = self.job, self.context
+        cut = job.with_crop(crop).preprocessing_for(self.dataset, self.model)
+        shape = Shape.of(cut, [""] * self.classes)
+        model = build(job.model, shape, job.model_values(), self.seed, context.device)
+        return model, context.crops(self.dataset, cut)

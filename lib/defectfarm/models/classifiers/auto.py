@@ -1,20 +1,22 @@
 """The default learner: the compact network or frozen DINOv2, whichever the labels favour."""
 
-import os
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from defectfarm.data.store.datasets import Rows
-from defectfarm.errors import UserError
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.classifiers.compact import COARSE, CoarseCompact, CompactConfig
-from defectfarm.models.classifiers.model_selection import FEWEST_LABELS, TrialOutcome, compare
+from defectfarm.models.classifiers.model_selection import (
+    FEWEST_LABELS,
+    Rival,
+    TrialOutcome,
+    compare,
+)
 from defectfarm.models.classifiers.transfer import USUAL_SIZE, FrozenDinoV2
-from defectfarm.models.pretrained import DINOV2, weights_file
+from defectfarm.models.pretrained import DINOV2, why_missing
 from defectfarm.training.context import StateDict, TrainContext
 from defectfarm.training.crops import Crops
 from defectfarm.training.devices import FloatPrecision, channels_last, seeded
@@ -55,7 +57,7 @@ class Auto(Classifier):
         return self.chosen.eval().output_batches(crops, rows, precision)
 
     def embed_unlabelled(self, crops: Crops, rows: Rows, context: TrainContext) -> Tensor | None:
-        if _why_no_weights():
+        if why_missing(DINOV2):
             return None
         return self._learner(_FROZEN).embed_unlabelled(crops, rows, context)
 
@@ -86,7 +88,7 @@ class Auto(Classifier):
             return
         found = torch.tensor(self._trial(inputs, context), device=context.device)
         # Every worker takes the first one's finding.
-        compact, frozen, errors = context.gather(found)[0].tolist()
+        compact, frozen, errors, _ = context.gather(found)[0].tolist()
         if is_first or abs(errors) > 1:
             needed = _CLEAR if self._underrates_compact(inputs) else 0
             self._switch_to(_FROZEN if errors > needed else _COMPACT)
@@ -97,14 +99,15 @@ class Auto(Classifier):
         )
 
     def _trial(self, inputs: FitInputs, context: TrainContext) -> TrialOutcome:
-        def rivals(epochs: int) -> tuple[Classifier, Classifier]:
+        def rivals(epochs: int) -> tuple[Rival, Rival]:
             # The user's settings are for the whole training, and a trial is a short one.
             kept = {key: value for key, value in self.config.flat().items() if key not in _SCHEDULE}
             with seeded(inputs.seed):
                 compact = CoarseCompact(
                     self.shape, CompactConfig.picked_from(kept | {"epochs": epochs})
                 )
-            return channels_last(compact, context.device), self._learner(_FROZEN)
+            channels_last(compact, context.device)
+            return (compact, inputs.crops), (self._learner(_FROZEN), inputs.crops)
 
         return compare(rivals, inputs, context)
 
@@ -135,22 +138,8 @@ class Auto(Classifier):
 
 def _why_a_rank_has_no_weights(context: TrainContext) -> str:
     """All ranks must take the same branch, or some would wait for the others for ever."""
-    cause = _why_no_weights()
+    cause = why_missing(DINOV2)
     lacks = torch.cat(context.gather(torch.tensor([float(bool(cause))], device=context.device)))
     if cause or not lacks.any():
         return cause
     return f"The worker of rank {int(lacks.argmax())} cannot find the weights {DINOV2}."
-
-
-def _why_no_weights() -> str:
-    return _looked_for_weights(os.environ.get("DEFECTFARM_WEIGHTS"))
-
-
-@cache
-def _looked_for_weights(folder: str | None) -> str:
-    """Once for each place, since a missing network is slow to notice."""
-    try:
-        weights_file(DINOV2)
-    except UserError as error:
-        return str(error)
-    return ""

@@ -1,17 +1,12 @@
-"""Our own network: five convolutions, about 0.5 MB, at any image size. It is also the student."""
+"""Our own network: five convolutions, about 0.5 MB, at any image size."""
 
 import math
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
-from defectfarm.evaluation.calibration import softmax
-from defectfarm.evaluation.metrics import Floats
 from defectfarm.models.changes import change_weights, difference
-from defectfarm.models.classifier import Classifier
 from defectfarm.models.network import Network
 from defectfarm.settings import INLINE
 from defectfarm.training.config import AugmentationConfig, Recipe, TrainConfig
@@ -70,13 +65,13 @@ class Compact(Network):
         return as_images(pixels, self._factor)
 
     def logits(self, images: Tensor) -> Tensor:
-        return self._classify(self._embed(images))
+        return self.classify(self.embed(images))
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
-        embedding = self._embed(images)
-        return {"logits": self.of_seen_classes(self._classify(embedding)), "embedding": embedding}
+        embedding = self.embed(images)
+        return {"logits": self.of_seen_classes(self.classify(embedding)), "embedding": embedding}
 
-    def _embed(self, images: Tensor) -> Tensor:
+    def embed(self, images: Tensor) -> Tensor:
         planes = (images - self.mean) / self.deviation
         pools = self.pools
         if self.shape.reference is not None:
@@ -90,7 +85,7 @@ class Compact(Network):
             # Pooling as a product keeps the gradient's channels last.
             return torch.flatten(pools @ features.permute(0, 2, 3, 1).flatten(1, 2).float(), 1)
 
-    def _classify(self, embedding: Tensor) -> Tensor:
+    def classify(self, embedding: Tensor) -> Tensor:
         with torch.autocast(embedding.device.type, enabled=False):
             return torch.as_tensor(self.head(embedding))
 
@@ -114,38 +109,3 @@ def _centre_and_whole(side: int) -> Tensor:
     middle = ((torch.arange(side) - (side - 1) / 2).abs() < 1).float()
     pools = torch.stack([middle.outer(middle).flatten(), torch.ones(side**2)])
     return pools / pools.sum(1, keepdim=True)
-
-
-_HINTS = 128
-_HINT_WEIGHT = 3
-
-
-class Student(CoarseCompact):
-    stackable = False
-
-    def __init__(self, shape: Shape, config: Any, logits: Floats, embeddings: Floats) -> None:
-        """The teacher's outputs follow the rows that it will be fitted on."""
-        super().__init__(shape, config)
-        centred = torch.from_numpy(embeddings - embeddings.mean(0))
-        hints = centred @ torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -_HINTS:]
-        self.hint = nn.Linear(self.head.in_features, hints.shape[1])
-        targets = torch.from_numpy(softmax(logits).astype(np.float32))
-        self.register_buffer(
-            "targets", torch.cat([targets, hints / (hints.std() + 1e-6)], 1), False
-        )
-
-    def forward(self, images: Tensor) -> Tensor:
-        outputs = self.outputs(images)
-        return torch.cat([outputs["logits"], self.hint(outputs["embedding"]).float()], 1)
-
-    def losses(self, outputs: Tensor, targets: Tensor, places: Tensor) -> Tensor:
-        """It copies the teacher's probabilities, and the main components of its embedding."""
-        wanted, classes = self.get_buffer("targets")[places], self.shape.classes
-        answers = cross_entropy(outputs[:, :classes], wanted[:, :classes], reduction="none")
-        return answers + _HINT_WEIGHT * (outputs - wanted)[:, classes:].square().mean(1)
-
-    def outcome(self, name: str) -> tuple[str, Classifier, str]:
-        """Without the layer for hints."""
-        plain = CoarseCompact(self.shape, self.config)
-        plain.load_state_dict({key: self.state_dict()[key] for key in plain.state_dict()})
-        return COARSE, plain, ""

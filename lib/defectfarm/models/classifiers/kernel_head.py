@@ -11,6 +11,7 @@ from defectfarm.evaluation.calibration import fit_temperature
 _RIDGE = 0.15
 _MOST_CENTRES = 3000
 _ROWS_AT_ONCE = 2**14
+_RANK = 512
 
 
 class Features(Protocol):
@@ -26,11 +27,14 @@ class KernelHead(nn.Module):
     scale: Tensor
     centres: Tensor
     coefficients: Tensor
+    axes: Tensor
+    """Many centres are kept only along these, their main axes. With few, it is empty."""
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("mean", "scale", "centres", "coefficients"):
+        for name in ("mean", "scale", "centres", "coefficients", "axes"):
             self.register_buffer(name, torch.empty(0))
+        self.register_load_state_dict_pre_hook(_with_axes)  # type: ignore[no-untyped-call]
 
     def forward(self, features: Tensor) -> Tensor:
         return self._kernel(self.standardised(features)) @ self.coefficients
@@ -45,7 +49,7 @@ class KernelHead(nn.Module):
         self.mean, variance = sample.mean(0), sample.var(0, correction=0)
         # The shared part keeps a feature that happens not to vary from being blown up.
         self.scale = ((variance + 0.01 * variance.mean() + 1e-6) * len(variance)).rsqrt()
-        self.centres = self.standardised(sample)
+        self.centres, self.axes = self.standardised(sample), sample.new_empty(0)
         identity = torch.eye(len(sample), dtype=torch.float64, device=sample.device)
         root = torch.linalg.cholesky(self._kernel(self.centres).double() + 1e-3 * identity)
         whiten = torch.linalg.solve_triangular(root, identity, upper=False).T.float()
@@ -75,8 +79,26 @@ class KernelHead(nn.Module):
         left_out = torch.cat([leave_one_out(*part) for part in parts])
         sharpness = 4 / fit_temperature(4 * left_out.cpu().numpy(), labels.cpu().numpy())
         self.coefficients = whiten @ solution * sharpness
+        if self.centres.numel() > 2 * _RANK * sum(self.centres.shape):
+            self._compress()
         return torch.as_tensor(left_out * sharpness)
+
+    def _compress(self) -> None:
+        """A new crop has next to nothing in common with a centre beyond the main axes."""
+        centres = self.centres
+        axes = centres[:: len(centres) // _RANK][:_RANK].T
+        for _ in range(2):  # subspace iteration
+            axes = torch.linalg.qr(centres.T @ (centres @ axes)).Q
+        self.axes, self.centres = axes, centres @ axes
+        lost = centres.square().sum(1) - self.centres.square().sum(1)
+        self.coefficients = self.coefficients * (-lost / 2).exp()[:, None]
 
     def _kernel(self, points: Tensor) -> Tensor:
         lengths = points.square().sum(1, keepdim=True) + self.centres.square().sum(1)
-        return (points @ self.centres.T - lengths / 2).exp()
+        along = points @ self.axes if len(self.axes) else points
+        return (along @ self.centres.T - lengths / 2).exp()
+
+
+def _with_axes(head: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Heads that 0.1.0 stored have none."""
+    state.setdefault(f"{prefix}axes", torch.empty(0))

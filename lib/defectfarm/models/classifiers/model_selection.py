@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.models.classifier import Classifier
 from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import Crops
 from defectfarm.training.inputs import FitInputs
 
 _FOLDS = 3
@@ -31,48 +34,57 @@ class TrialOutcome(NamedTuple):
     """Each one's estimated accuracy."""
     errors: float
     """The second's lead, in standard errors."""
+    standard_error: float = 0
+
+
+type Rival = tuple[Classifier, Crops]
 
 
 def compare(
-    rivals: Callable[[int], tuple[Classifier, Classifier]], inputs: FitInputs, context: TrainContext
+    rivals: Callable[[int], tuple[Rival, Rival]],
+    inputs: FitInputs,
+    context: TrainContext,
+    enough_held_out: int = _ENOUGH_HELD_OUT,
 ) -> TrialOutcome:
-    """`rivals` makes the two afresh, to train for a number of epochs."""
+    """`rivals` makes the two afresh, to train for a number of epochs, each on its own crops."""
     random = np.random.default_rng(inputs.seed)
     order = random.permutation(len(inputs.rows))[:_MOST_LABELS]
     order = order[np.argsort(inputs.labels[order], kind="stable")]
     is_weighed = _TOO_FEW_TO_WEIGH < len(inputs.rows) < len(inputs.unlabelled)
     pool = random.permutation(inputs.unlabelled)[: _POOL_SAMPLE * is_weighed]
     if context.world_size > 1:
-        for rival in rivals(_EPOCHS):
-            rival.share_out(inputs.crops, np.concatenate([inputs.rows[order], pool]), context)
-    alone = TrainContext(context.device, progress=context.progress, batcher=context.batcher)
+        for model, crops in rivals(_EPOCHS):
+            model.share_out(crops, np.concatenate([inputs.rows[order], pool]), context)
     rights, weights = [], []
-    for fold in range(min(_FOLDS, math.ceil(_ENOUGH_HELD_OUT * _FOLDS / len(order)))):
-        context.progress(f"choosing a learner from {len(inputs.rows)} labels", None)
+    for fold in range(min(_FOLDS, math.ceil(enough_held_out * _FOLDS / len(order)))):
+        context.progress(f"a trial on {len(order)} labels", None)
         held, kept = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
         epochs = max(_EPOCHS, round(_STEPS / math.ceil(len(kept) / 32)))
         part = FitInputs(inputs.crops, inputs.rows[kept], inputs.labels[kept], inputs.seed)
-        found = [_score(rival, part, inputs.rows[held], pool, alone) for rival in rivals(epochs)]
+        score = partial(
+            _score, inputs=part, held=inputs.rows[held], pool=pool, context=context.alone()
+        )
+        found = context.map(score, rivals(epochs))
         rights.append([predictions == inputs.labels[held] for predictions, _ in found])
         weights.append([shares for _, shares in found])
     right, weight = np.concatenate(rights, 1), np.concatenate(weights, 1)
     weight /= weight.sum(1, keepdims=True)
     first, second = scores = (weight * right).sum(1)
     spread = np.linalg.norm(np.diff(weight * (right - scores[:, None]), axis=0))
-    return TrialOutcome(
-        float(first), float(second), float((second - first) / max(spread, weight.min()))
-    )
+    error = float(max(spread, weight.min()))
+    return TrialOutcome(float(first), float(second), float(second - first) / error, error)
 
 
 def _score(
-    rival: Classifier, inputs: FitInputs, held: Rows, pool: Rows, context: TrainContext
+    rival: Rival, inputs: FitInputs, held: Rows, pool: Rows, context: TrainContext
 ) -> tuple[Rows, Floats]:
     """Its predictions, and how much of the pool each held-out image stands for.
 
     Queries are one learner's hardest images, and counted alike they would always favour the other.
     """
-    rival.fit(inputs, context)
-    chances = softmax(rival.predict(inputs.crops, np.concatenate([held, pool]), rival.precision))
+    model, crops = rival
+    model.fit(replace(inputs, crops=crops), context)
+    chances = softmax(model.predict(crops, np.concatenate([held, pool]), model.precision))
     own, others = np.split(chances.max(1), [len(held)])
     # Bands of confidence, each with as many held-out images.
     edges = np.quantile(own, np.linspace(0, 1, 1 + len(held) // _A_BAND)[1:-1])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from defectfarm.data.store.datasets import Rows
 from defectfarm.evaluation.metrics import Floats, Labels
-from defectfarm.models.backbones import Pooled, PooledDinoV2, PooledResNet18
+from defectfarm.models.backbones import Pooled, PooledAtto, PooledDinoV2, PooledResNet18
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.classifiers.kernel_head import Features, KernelHead
 from defectfarm.models.network import Network
@@ -28,7 +28,10 @@ from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import Crops
 from defectfarm.training.devices import FloatPrecision, random_stream
 from defectfarm.training.inputs import FitInputs, Shape
+from defectfarm.training.shards import in_shards
+from defectfarm.training.tensors import as_images, resized
 
+ATTO = "convnext-atto"
 USUAL_SIZE = 182
 _EMBEDDING = 256
 _ROWS_AT_ONCE = 2048
@@ -138,6 +141,10 @@ class Frozen(Classifier):
             yield self._from_features(self._features(crops, part))
 
 
+def frozen(backbone: type[Pooled]) -> type[Frozen]:
+    return type("Frozen", (Frozen,), {"backbone_type": backbone})
+
+
 class FrozenDinoV2(Frozen):
     backbone_type = PooledDinoV2
 
@@ -167,6 +174,10 @@ class Tuned(Network):
         balance=_BALANCE,
     )
     stackable = False
+    has_batch_norm = False
+    """Without it, the images of a batch can be shared out among free cores."""
+    fixed_stages = 0
+    """How many of the first do not learn."""
     is_loaded: Tensor
 
     def __init__(self, shape: Shape, config: Any) -> None:
@@ -178,19 +189,31 @@ class Tuned(Network):
         )
         nn.init.zeros_(self.head.get_parameter("1.weight"))
         self.register_buffer("is_loaded", torch.tensor(False))
+        self._context: TrainContext | None = None
+
+    def embed(self, images: Tensor) -> Tensor:
+        is_shared_out = self.training and images.device.type == "cpu" and not self.has_batch_norm
+        if is_shared_out and self._context:
+            return torch.as_tensor(self.head[0](in_shards(self.body, images, self._context)))
+        return torch.as_tensor(self.head[0](self.body(images)))
+
+    def classify(self, features: Tensor) -> Tensor:
+        return torch.as_tensor(self.head[1](features))
 
     def logits(self, images: Tensor) -> Tensor:
-        return torch.as_tensor(self.head(self.body(images)))
+        return self.classify(self.embed(images))
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
-        features = self.head[0](self.body(images))
+        features = self.embed(images)
         embedding = features[:, :: 1 + features.shape[1] // _EMBEDDING]
-        return {"logits": self.of_seen_classes(self.head[1](features)), "embedding": embedding}
+        return {"logits": self.of_seen_classes(self.classify(features)), "embedding": embedding}
 
     def learn(self, inputs: FitInputs, context: TrainContext) -> None:
         if not self.is_loaded:
             self.body.load_pretrained()
             self.is_loaded.fill_(True)
+        self._context = context
+        self.body.requires_grad_(False)
         for weights in self._stages():
             for weight in weights:
                 weight.requires_grad_(True)
@@ -207,7 +230,7 @@ class Tuned(Network):
 
         network = self.body.network
         found = group_parameters(network, network.group_matcher(coarse=True), return_values=True)
-        return [found[stage] for stage in sorted(found)]
+        return [found[stage] for stage in sorted(found)][self.fixed_stages :]
 
 
 class TunedDinoV2(Tuned):
@@ -217,3 +240,15 @@ class TunedDinoV2(Tuned):
 class TunedResNet18(Tuned):
     backbone_type = PooledResNet18
     recipe = replace(Tuned.recipe, learning_rate=1e-3)
+    has_batch_norm = True
+
+
+class TunedAtto(Tuned):
+    """Small enough to train on a CPU, and to serve about ten times as fast as DINOv2."""
+
+    backbone_type = PooledAtto
+    recipe = replace(Tuned.recipe, learning_rate=1e-3)
+    fixed_stages = 2
+
+    def images(self, pixels: Tensor) -> Tensor:
+        return resized(as_images(pixels), self.body.side)

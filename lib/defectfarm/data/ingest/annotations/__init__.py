@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from defectfarm.data.ingest import names
@@ -42,15 +41,18 @@ def find_exports(tree: Tree, encoding: str | None, only: str | None = None) -> l
     for file in [only] if only else tree.others:
         for layout, frames in _read(tree.root, file, encoding):
             _locate(frames, file, lookup, is_sidecar=layout == VOC)
-            if not (only or any(frame.image for frame in frames) or (layout == VOC and voc)):
-                tree.passed_over[WITHOUT_IMAGES].append(file)
-            elif layout == VOC:
+            if layout == VOC:
                 voc += frames
-            else:
+            elif only or any(frame.image for frame in frames):
                 exports.append((layout, file, _without_unseen(frames)))
+            else:
+                tree.passed_over[WITHOUT_IMAGES].append(file)
             taken.append(file)
     tree.take(taken)
-    exports += [(VOC, voc[0].file, voc)] if voc else []
+    if voc and (only or any(frame.image for frame in voc)):
+        exports.append((VOC, voc[0].file, voc))
+    elif voc:
+        tree.passed_over[WITHOUT_IMAGES] += [frame.file for frame in voc]
     if (not only or names.suffix(only) in CONFIGS) and (
         yolo := read_yolo(tree, lookup, encoding, only)
     ):
@@ -135,20 +137,16 @@ def _listed_splits(tree: Tree, lookup: ImageLookup, encoding: str | None) -> dic
     """From files such as `val.txt`, which have an image's path or its stem on each line."""
     splits, twice, taken = dict[str, str](), [], []
     for file in tree.others:
-        if named := _SPLIT_LIST.fullmatch(file):
-            split = names.SPLIT_NAMES[named[1].lower()]
-            with suppress(UserError):
-                for line in filter(
-                    None, map(str.strip, read_text(tree.root / file, encoding).splitlines())
-                ):
-                    is_path = names.is_image(line)
-                    found = lookup.named(line, file, split) if is_path else lookup.with_stem(line)
-                    for image in found if len(found) == 1 else ():
-                        twice += [image] * (splits.get(image, split) != split)
-                        splits[image] = max(
-                            split, splits.get(image, ""), key=_MOST_SEALED_LAST.index
-                        )
-                taken.append(file)
+        if not (named := _SPLIT_LIST.fullmatch(file)):
+            continue
+        split, lines = names.SPLIT_NAMES[named[1].lower()], read_text(tree.root / file, encoding)
+        for line in filter(None, map(str.strip, lines.splitlines())):
+            is_path = names.is_image(line)
+            found = lookup.named(line, file, split) if is_path else lookup.with_stem(line)
+            for image in found if len(found) == 1 else ():
+                twice += [image] * (splits.get(image, split) != split)
+                splits[image] = max(split, splits.get(image, ""), key=_MOST_SEALED_LAST.index)
+        taken.append(file)
     if twice:
         tree.notes.append(f"two splits list {examples(twice)}; test or validation keeps each")
     tree.take(taken)
