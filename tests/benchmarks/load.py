@@ -14,6 +14,7 @@ import aiohttp
 import numpy as np
 import requests
 from tritonclient.http import InferenceServerClient, InferInput, InferRequestedOutput
+from urllib3 import encode_multipart_formdata
 
 from defectfarm.data import images
 from defectfarm.serving.settings import UPLOAD_SECONDS
@@ -47,9 +48,10 @@ def server(module, *arguments, health="/v2/health/ready"):
         yield f"http://127.0.0.1:{port}"
 
 
-def form(files):
-    request = requests.Request("POST", "http://127.0.0.1", files=[("file", file) for file in files])
-    return (prepared := request.prepare()).body, {"Content-Type": prepared.headers["Content-Type"]}
+def form(files, **fields):
+    parts = [*(("file", ("image", file)) for file in files), *fields.items()]
+    body, kind = encode_multipart_formdata(parts, boundary="0a9f3c1e7b5d42688624d5b7e1c3f9a0")
+    return body, {"Content-Type": kind}
 
 
 def inference(files):
@@ -64,14 +66,16 @@ def load(url, body, headers, seconds, connections=16, check=lambda reply: None):
     """Each connection asks again as soon as it is answered. Returns (status, seconds) pairs.
 
     A lost connection has the status 0. Given a list of URLs, the connections share them evenly.
+    A list of bodies is sent in turn.
     """
     urls = cycle([url] if isinstance(url, str) else url)
+    bodies = cycle(body if isinstance(body, list) else [body])
     results, end = [], time.perf_counter() + seconds
 
     async def client(http, url):
         while (start := time.perf_counter()) < end:
             try:
-                async with http.post(url, data=body, headers=headers) as reply:
+                async with http.post(url, data=next(bodies), headers=headers) as reply:
                     check(await reply.json()) if reply.ok else await reply.read()
             except aiohttp.ClientError:
                 results.append((0, time.perf_counter() - start))

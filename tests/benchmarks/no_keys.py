@@ -23,7 +23,7 @@ import typer
 
 from defectfarm import api
 from tests.benchmarks.harness import ROOT, defectfarm, show, timed
-from tests.benchmarks.load import rate, server
+from tests.benchmarks.load import form, rate, server
 
 OPTICAL = "wafer-optical"
 LABELS = {OPTICAL: (50, 100, 200, 250, 600, 700), "deeppcb": (50, 100, 200, 250, 600)}
@@ -84,12 +84,16 @@ def peer_file():
 def serving(data):
     """Whole test frames, with their positions, from a client on the same cores."""
     table = tested(data).sample(400, random_state=0)
-    files = [Path(name).read_bytes() for name in table.image]
+    forms = [
+        form([Path(row.image).read_bytes()], pixel_x=str(row.pixel_x), pixel_y=str(row.pixel_y))
+        for row in table.itertuples()
+    ]
+    bodies, headers = [body for body, _ in forms], forms[0][1]
 
     def measure(name, url):
-        urls = [f"{url}?pixel_x={row.pixel_x}&pixel_y={row.pixel_y}" for row in table.itertuples()]
-        full = rate(urls, files, {}, SECONDS, 8)["requests_per_second"]
-        show(model=name, requests_per_second=full, p99_ms_at_half_load=p99(urls, files, full / 2))
+        full = rate(url, bodies, headers, SECONDS, 8)["requests_per_second"]
+        half = p99(partial(requests.post, url, headers=headers), bodies, full / 2)
+        show(model=name, requests_per_second=full, p99_ms_at_half_load=half)
 
     with server("defectfarm", "serve", "--replicas", "2") as address:
         for model in ("release", OPTICAL, "cascade", "student"):
@@ -99,14 +103,13 @@ def serving(data):
         measure("timm and LitServe", f"{address}/predict")
 
 
-def p99(urls, files, a_second):
+def p99(post, bodies, a_second):
     """Requests arrive at random times, whether or not the earlier ones have been answered."""
     gaps = np.random.default_rng(0).exponential(1 / a_second, round(a_second * SECONDS))
 
     def ask(number, due):
         time.sleep(max(0, due - time.perf_counter()))
-        place = number % len(urls)
-        requests.post(urls[place], files[place]).raise_for_status()
+        post(bodies[number % len(bodies)]).raise_for_status()
         return time.perf_counter() - due
 
     with ThreadPoolExecutor(32) as pool:

@@ -198,6 +198,13 @@ def test_a_bad_annotation_is_a_problem_of_its_image(tmp_path, files, problem):
     assert problem in read_sources([save(tmp_path, files)]).problems()[0]
 
 
+def test_a_list_of_a_split_that_cannot_be_read_is_never_passed_over(tmp_path):
+    (save(tmp_path, EXPORTS["Pascal VOC"]) / "val.txt").write_bytes("a\ngröße\n".encode("cp1252"))
+    with pytest.raises(UserError, match=r"val\.txt, row 2"):
+        read_sources([tmp_path])
+    assert "validation" in set(read_sources([tmp_path], encoding="cp1252").table.split)
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [

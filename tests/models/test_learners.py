@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from defectfarm import api
 from defectfarm.errors import UserError
 from defectfarm.models.classifier import Classifier
-from defectfarm.models.classifiers import kernel_head
+from defectfarm.models.classifiers import auto, kernel_head
 from defectfarm.models.classifiers.auto import Auto
 from defectfarm.models.classifiers.kernel_head import KernelHead
 from defectfarm.models.classifiers.model_selection import TrialOutcome, compare
@@ -106,6 +106,24 @@ def test_with_a_reference_the_network_is_tried_again_only_once_the_pool_is_small
     for count in (6, 12, 24, 30):
         model.fit(inputs(count, crops=ArrayCrops(PIXELS[..., :2])), TrainContext())
     assert tried == [6, 30]
+
+
+@pytest.mark.parametrize(
+    ("lead", "round_", "trials"), [(5, None, 1), (-2, None, 1), (3, None, 2), (5, 0, 1)]
+)
+def test_a_brief_trial_settles_only_a_plain_case_and_never_queries(
+    untrained_weights, monkeypatch, lead, round_, trials
+):
+    epochs = []
+
+    def found(rivals, *_):
+        epochs.append(rivals(100)[0][0].config.epochs)
+        return TrialOutcome(0.5, 0.5, lead)
+
+    monkeypatch.setattr(auto, "compare", found)
+    rows = np.tile(EVERY, 5)
+    build("auto", SHAPE)._trial(FitInputs(CROPS, rows, LABELS[rows], round=round_), TrainContext())
+    assert epochs == ([100] if round_ == 0 else [25, 100][:trials])
 
 
 def test_a_learner_is_not_judged_by_its_hardest_images_alone():

@@ -76,8 +76,9 @@ class DistilJob(TrainJob):
             outcome = self._cascade(unit, dataset, context, run)
         else:
             outcome = super().run_unit(unit, dataset, context, run)
-        # Without a score, a model is promoted only by name.
-        return outcome if unit.arm == _STUDENT else replace(outcome, validation_score=None)
+        if unit.arm != _STUDENT:
+            return replace(outcome, validation_score=None)  # so it is promoted only by name
+        return replace(outcome, details={"student_because": outcome.details.get("because", "")})
 
     def choose_crop(
         self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run
@@ -164,8 +165,13 @@ class DistilJob(TrainJob):
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         report = super().summarise(run, dataset)
-        size = len((run.unit_folder(Unit(self.seed, _STUDENT).name) / WEIGHTS).read_bytes())
-        report.verdict.append(f"The student's weights take {size / 1e6:.2f} MB.")
+        student = run.unit(Unit(self.seed, _STUDENT).name)
+        folder, because = run.unit_folder(student.name), student.details.get("student_because", "")
+        size = len((folder / WEIGHTS).read_bytes())
+        report.verdict.append(
+            f"The student is {TrainedModel.card_in(folder).model}, and its weights take "
+            f"{size / 1e6:.2f} MB. {because}".strip()
+        )
         for unit in [unit for unit in run.finished_units() if "teacher_share" in unit.details][:1]:
             report.verdict.append(
                 f"The cascade asks the teacher about {unit.details['teacher_share']:.0%} of the "

@@ -4,6 +4,7 @@ import errno
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from statistics import fmean
 
 from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.outputs import say
@@ -15,10 +16,13 @@ _STORAGE_FAULTS = (errno.ENOSPC, errno.EROFS, errno.EDQUOT)
 
 
 @contextmanager
-def monitored(run: Run, units: int | None) -> Iterator[None]:
-    """Records a failure or an interruption. The caller records success."""
+def monitored(run: Run, units: int | None, are_alike: bool = True) -> Iterator[None]:
+    """Records a failure or an interruption. The caller records success.
+
+    Unless the units `are_alike` in length, the time left is that of those under way.
+    """
     stop = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(run, units, stop), daemon=True)
+    watcher = threading.Thread(target=_watch, args=(run, units, are_alike, stop), daemon=True)
     watcher.start()
     ending = None
     try:
@@ -41,7 +45,7 @@ def monitored(run: Run, units: int | None) -> Iterator[None]:
                 run.set_state(ending)
 
 
-def _watch(run: Run, units: int | None, stop: threading.Event) -> None:
+def _watch(run: Run, units: int | None, are_alike: bool, stop: threading.Event) -> None:
     finished: set[str] = set()
     was_away = False
     with Progress() as progress:
@@ -55,10 +59,12 @@ def _watch(run: Run, units: int | None, stop: threading.Event) -> None:
                 continue
             was_away = False
             with suppress(UserError):  # a unit ended just now
-                progress.show(*_status(run, units, finished))
+                progress.show(*_status(run, units, are_alike, finished))
 
 
-def _status(run: Run, units: int | None, finished: set[str]) -> tuple[str, float | None, str]:
+def _status(
+    run: Run, units: int | None, are_alike: bool, finished: set[str]
+) -> tuple[str, float | None, str]:
     """A line, the share that is done, and the stage if that share is not of the whole run."""
     begun = {folder.name for folder in (run.folder / "units").children()}
     finished |= {name for name in begun - finished if run.is_finished(name)}
@@ -70,11 +76,10 @@ def _status(run: Run, units: int | None, finished: set[str]) -> tuple[str, float
     if not parts and not finished:
         parts.append("waiting for workers")
     line = " | ".join([f"{len(finished)}{f' of {units}' if units else ''} done", *parts])
-    known = {name: unit for name, unit in shown.items() if unit.share is not None}
-    if len(active) == 1 and known:
-        [(name, unit)] = known.items()
-        if unit.is_of_a_stage:
-            return line, unit.share, f"{name} {unit.message}"
-    under_way = sum(unit.share or 0 for unit in known.values() if not unit.is_of_a_stage)
-    done = len(finished) + under_way * len(active) / max(len(shown), 1)
+    shares = [unit.share for unit in shown.values() if unit.share and not unit.is_of_a_stage]
+    if len(active) == 1 and (only := shown[active[0].name]).is_of_a_stage:
+        return line, only.share, parts[0]
+    if not are_alike:
+        return line, fmean(shares) if shares else None, " ".join(shown)
+    done = len(finished) + sum(shares) * len(active) / max(len(shown), 1)
     return line, min(done / units, 1) if units and done else None, ""

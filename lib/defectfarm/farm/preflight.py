@@ -10,9 +10,9 @@ from defectfarm.errors import UserError
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.farm.actors import fetch
-from defectfarm.farm.autoscaler import can_add, has_autoscaler
+from defectfarm.farm.autoscaler import has_autoscaler
 from defectfarm.farm.demand import room_for_a_team
-from defectfarm.farm.resources import Allocation, allocate, present_nodes
+from defectfarm.farm.resources import Allocation, allocate, gpus_would_come, present_nodes
 from defectfarm.workspace.storage import home, unique_stamp
 
 _MOST_TRIALS_AT_ONCE = 16  # more would each be chosen knowing too little of the others
@@ -27,18 +27,14 @@ def preflight(job: Job, dataset: Dataset, only_check: bool = False) -> Allocatio
     else:
         units = math.ceil(len(job.units(dataset)) / job.side_by_side())
     can_grow = has_autoscaler()
-    gpus_come = can_grow and not only_check and _gpus_would_come(job)
+    is_open = can_grow and not only_check and job.gpus_per_worker is None
+    gpus_come = is_open and gpus_would_come(job.cpus_per_worker)
     allocation = allocate(job, units, present_nodes(), can_grow, gpus_come)
     if not only_check:
         with room_for_a_team(allocation):
             allocation = allocate(job, units, present_nodes(), can_grow, gpus_come)
     _check_that_nodes_share_the_workspace()
     return allocation
-
-
-def _gpus_would_come(job: Job) -> bool:
-    is_open = job.gpus_per_worker is None and not any(nodes.gpus for nodes in present_nodes())
-    return is_open and can_add([{"CPU": job.cpus_per_worker, "GPU": 1}])
 
 
 def _check_that_nodes_share_the_workspace() -> None:

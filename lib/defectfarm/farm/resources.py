@@ -9,7 +9,7 @@ import torch
 
 from defectfarm.errors import UserError
 from defectfarm.experiments.job import WAIT_MINUTES, Job
-from defectfarm.farm.autoscaler import Bundles
+from defectfarm.farm.autoscaler import Bundles, can_add
 from defectfarm.training.devices import worker_device
 from defectfarm.workspace.machine import cores
 
@@ -64,7 +64,7 @@ class Allocation:
         return [self.resources() for _ in range(self.team)]
 
     def teams_on(self, nodes: list[Nodes]) -> int:
-        return sum(one.room(self.cpus, self.gpus) for one in nodes) // self.team
+        return room_on(nodes, self.cpus, self.gpus) // self.team
 
     def free_cores(self) -> int:
         """For a worker to call: its share of the CPUs on its node that nobody has reserved."""
@@ -84,11 +84,22 @@ def present_nodes() -> list[Nodes]:
     return [Nodes.of(node["Resources"]) for node in ray.nodes() if node["Alive"]]
 
 
+def room_on(present: list[Nodes], cpus: float, gpus: float) -> int:
+    """For how many workers of that size."""
+    return sum(nodes.room(cpus, gpus) for nodes in present)
+
+
+def gpus_would_come(cpus: int = 1) -> bool:
+    """Whether the cluster has no GPU now, and its autoscaler would add one."""
+    has_none = not any(nodes.gpus for nodes in present_nodes())
+    return has_none and can_add([{"CPU": cpus, "GPU": 1}])
+
+
 def largest_team(wanted: int) -> int:
     """How many data-parallel workers of the usual size fit now, from 1 up to `wanted`."""
     nodes = present_nodes()
     gpus = any(node.gpus for node in nodes)
-    return max(1, min(wanted, sum(node.room(1, gpus) for node in nodes)))
+    return max(1, min(wanted, room_on(nodes, 1, gpus)))
 
 
 def allocate(
@@ -99,7 +110,7 @@ def allocate(
     if gpus is None:
         share = _training_share(present, can_grow) if job.data_parallel else 1 / _ACTORS_A_GPU
         gpus = share if gpus_come or any(nodes.gpus for nodes in present) else 0
-    room = sum(nodes.room(cpus, gpus) for nodes in present)
+    room = room_on(present, cpus, gpus)
     if asked > room and not can_grow:
         raise never_fits(Allocation(cpus, gpus, asked, 1), f"more than {room}")
     if job.data_parallel and asked > 1 and 0 < gpus <= 1 / 2:

@@ -42,7 +42,7 @@ def run_job(
         growth = ", and more as nodes arrive" if _may_grow(allocation) else ""
         say(f"Run {work.run.id} on {dataset.title}: {allocation}{growth}.")
         planned = job.planned_trials if isinstance(job, SweepJob) else len(job.units(dataset))
-        with monitored(work.run, planned), waiting_out_outages():
+        with monitored(work.run, planned, len(work.stages()) < 2), waiting_out_outages():
             _execute(work, allocation)
             state = on_a_node_with_cpus(partial(_reported, work), job.wait_minutes)
         with waiting_out_outages():

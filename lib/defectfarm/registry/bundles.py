@@ -71,7 +71,7 @@ class Origin(BaseModel):
     code: dict[str, str]
 
 
-class Serving(BaseModel):
+class SizeAndSpeed(BaseModel):
     megabytes: float
     images_a_second: float
     """On one core of the machine that promoted it, without decoding."""
@@ -99,7 +99,7 @@ class BundleRecord(ModelCard):
     """How far a crop may be from the training data, by each descriptor, before it is marked."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
-    serving: Serving | None = None
+    serving: SizeAndSpeed | None = None
     """None for a version that 0.1.0 promoted."""
     klarf_image: str | None = None
     klarf_views: dict[str, str] = {}

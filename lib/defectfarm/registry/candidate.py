@@ -16,7 +16,7 @@ from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
 from defectfarm.models.classifier import Classifier
-from defectfarm.registry.bundles import ModelCard, Serving
+from defectfarm.registry.bundles import ModelCard, SizeAndSpeed
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.held_out import HeldOut
 from defectfarm.registry.predictor import served_model
@@ -60,7 +60,7 @@ class Candidate:
             unusual += unfamiliar(ood_tests, cut.by_view(pixels), outputs.get("embedding"))
         return HeldOut(rows, np.concatenate(logits), unusual)
 
-    def serving(self, pixels: Pixels) -> Serving:
+    def serving(self, pixels: Pixels) -> SizeAndSpeed:
         """Timed on one image at a time. A cascade's rate depends on them, so it takes them all."""
         self.model.run(pixels[:1])
         began, done = time.perf_counter(), 0
@@ -69,7 +69,7 @@ class Candidate:
             done += 1
             if time.perf_counter() - began > _SECONDS_TIMED and not self.card.teacher:
                 break
-        return Serving(
+        return SizeAndSpeed(
             megabytes=sum(map(len, self.files.values())) / 1e6,
             images_a_second=done / (time.perf_counter() - began),
             int8=self.is_int8,

@@ -6,8 +6,8 @@ from typing import Any
 import ray
 
 from defectfarm.errors import UserError
-from defectfarm.farm.autoscaler import can_add, has_autoscaler
-from defectfarm.farm.resources import Nodes, present_nodes
+from defectfarm.farm.autoscaler import has_autoscaler
+from defectfarm.farm.resources import Nodes, gpus_would_come, present_nodes, room_on
 from defectfarm.registry.runtime import can_use_a_gpu
 from defectfarm.serving.settings import Serving
 
@@ -30,8 +30,7 @@ class Placement:
     def on_this_cluster(cls, settings: Serving) -> Placement:
         present, can_grow = present_nodes(), has_autoscaler()
         wants_a_gpu = can_use_a_gpu() if settings.gpus is None else settings.gpus > 0
-        must_ask = can_grow and wants_a_gpu and not any(nodes.gpus for nodes in present)
-        return cls.of(settings, present, can_grow, must_ask and can_add([{"CPU": 1, "GPU": 1}]))
+        return cls.of(settings, present, can_grow, can_grow and wants_a_gpu and gpus_would_come())
 
     @classmethod
     def of(
@@ -53,7 +52,7 @@ class Placement:
         # Only a reservation makes an autoscaler add a node. Elsewhere it would keep jobs out.
         must_reserve = can_grow or not cpus
         if not must_reserve:
-            room = sum(nodes.room(1, gpus) for nodes in present)
+            room = room_on(present, 1, gpus)
             most = max(1, min(most, room, _REPLICAS_A_GPU * int(cards) if gpus else most))
         return cls(int(must_reserve), gpus, settings.replicas or 1, settings.replicas or most)
 

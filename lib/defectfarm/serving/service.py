@@ -155,7 +155,8 @@ class Service:
             steps = partial(_crops, predictor, read), partial(self._named, predictor, read)
             answers = await asyncio.wrap_future(self._batcher.submit(predictor, *steps))
             was_quick = time.perf_counter() - began < _QUICK_SECONDS * len(answers)
-            if was_quick and not joins_requests(predictor):
+            # A cascade is quick only until it asks its teacher.
+            if was_quick and not joins_requests(predictor) and not record.teacher:
                 self._quick_version[record.name] = record.version
         self.metrics.count(record.name, answers, time.perf_counter() - began)
         return answers

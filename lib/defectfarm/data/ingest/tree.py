@@ -55,7 +55,7 @@ def examples(names: Iterable[str], separator: str = ", ") -> str:
     return separator.join(names[:_EXAMPLES] + ["..."] * (len(names) > _EXAMPLES))
 
 
-def printable(name: str) -> str:
+def spelt_out(name: str) -> str:
     """A name that is not UTF-8, with its bytes spelt out."""
     return os.fsencode(name).decode(errors="backslashreplace")
 

@@ -24,6 +24,7 @@ from defectfarm.training.inputs import FitInputs, Shape
 
 _COMPACT, _FROZEN = COARSE, "dinov2"
 _SCHEDULE = ("batch_size", "learning_rate", "weight_decay")
+_LABELS_FOR_A_BRIEF_TRIAL = 300
 _CLEAR = 2
 """A lead of this many standard errors stands until there are four times the labels."""
 
@@ -109,6 +110,14 @@ class Auto(Classifier):
             channels_last(compact, context.device)
             return (compact, inputs.crops), (self._learner(_FROZEN), inputs.crops)
 
+        # Queries take a network long to learn. On other labels, a brief trial often settles it.
+        is_random = inputs.round is None and len(inputs.unlabelled) < len(inputs.rows)
+        if is_random and len(inputs.rows) >= _LABELS_FOR_A_BRIEF_TRIAL:
+            brief = compare(lambda epochs: rivals(epochs // 4), inputs, context)
+            # The network only gains from more time, so DINOv2 needs a far clearer lead.
+            is_settled = torch.tensor([not -1 <= brief.errors <= 2 * _CLEAR], device=context.device)
+            if context.gather(is_settled.float())[0]:
+                return brief
         return compare(rivals, inputs, context)
 
     def _learner(self, name: str) -> Classifier:

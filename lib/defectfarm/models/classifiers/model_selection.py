@@ -55,12 +55,18 @@ def compare(
     if context.world_size > 1:
         for model, crops in rivals(_EPOCHS):
             model.share_out(crops, np.concatenate([inputs.rows[order], pool]), context)
+
+    def on_progress(done: int, total: int) -> None:
+        context.stage_progress(f"a trial on {len(order)} labels", done / total)
+
     rights, weights = [], []
     for fold in range(min(_FOLDS, math.ceil(enough_held_out * _FOLDS / len(order)))):
-        context.progress(f"a trial on {len(order)} labels", None)
+        on_progress(0, 1)
         held, kept = order[fold::_FOLDS], np.delete(order, slice(fold, None, _FOLDS))
         epochs = max(_EPOCHS, round(_STEPS / math.ceil(len(kept) / 32)))
-        part = FitInputs(inputs.crops, inputs.rows[kept], inputs.labels[kept], inputs.seed)
+        part = FitInputs(
+            inputs.crops, inputs.rows[kept], inputs.labels[kept], inputs.seed, None, on_progress
+        )
         score = partial(
             _score, inputs=part, held=inputs.rows[held], pool=pool, context=context.alone()
         )

@@ -23,7 +23,7 @@ from defectfarm.data.ingest.tree import (
     AmbiguousError,
     Tree,
     examples,
-    printable,
+    spelt_out,
     walk,
 )
 from defectfarm.errors import UserError
@@ -174,11 +174,11 @@ def _with_paths(tree: Tree, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _with_unreadable_names(tree: Tree) -> pd.DataFrame:
     """A bad row for each image whose name cannot be stored. For other files it does not matter."""
-    bad = [name for name in tree.images if not name.isascii() and printable(name) != name]
+    bad = [name for name in tree.images if not name.isascii() and spelt_out(name) != name]
     tree.take(bad)
-    others = [name for name in tree.others if not name.isascii() and printable(name) != name]
+    others = [name for name in tree.others if not name.isascii() and spelt_out(name) != name]
     tree.pass_over(others, "other files whose names are not UTF-8")
-    rows = _unlabelled_rows(tree, map(printable, bad))
+    rows = _unlabelled_rows(tree, map(spelt_out, bad))
     return rows.assign(problem="its name is not UTF-8 text: rename it")
 
 
@@ -188,13 +188,13 @@ def _account(tree: Tree, rows: pd.DataFrame, source: Source) -> None:
     tree.pass_over(tree.others, NOT_IMAGES)
     # A manifest may well name a file that looks like a companion, such as a reference.
     used = _names_in(tree, rows) if any(tree.passed_over.values()) else set()
-    source.notes += [printable(f"{tree.root}: {note}") for note in tree.notes]
+    source.notes += [spelt_out(f"{tree.root}: {note}") for note in tree.notes]
     for reason, files in tree.passed_over.items():
         if files := [name for name in files if name not in used]:
             source.passed_over[reason] += len(files)
             if reason not in (HIDDEN, NOT_IMAGES):
                 source.notes.append(
-                    printable(f"{tree.root}: passed over {reason}: {examples(files)}")
+                    spelt_out(f"{tree.root}: passed over {reason}: {examples(files)}")
                 )
 
 
