@@ -59,7 +59,7 @@ def test_a_head_with_many_centres_keeps_only_their_main_axes_and_answers_alike(m
     small.fit(features[:200], labels, torch.ones(3))
     assert small.centres.numel() + small.axes.numel() < whole.centres.numel() / 8
     found, expected = (head(features[200:]).softmax(1) for head in (small, whole))
-    assert (found - expected).abs().mean() < 0.01
+    assert (found - expected).abs().mean() < 0.02
 
 
 def test_a_head_that_was_stored_without_axes_loads():

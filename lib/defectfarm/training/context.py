@@ -31,14 +31,14 @@ class TrainContext:
     world_size: int = 1
     progress: Callable[[str, float | None], None] = lambda message, share: None
     """Takes a line for people, and the share of the unit that is done if that is known."""
-    stage_progress: Callable[[str, float], None] = lambda message, share: None
-    """The same for a long stage, with the share of that stage alone."""
-    free_cores: Callable[[], int] = lambda: 0
-    """How many cores of this machine nobody has reserved."""
     checkpoint: Location | None = None
     checkpoint_seconds: float = 60
     milestone: Milestone = lambda share, scores: None
     batcher: ModelBatcher | None = None
+    stage_progress: Callable[[str, float], None] = lambda message, share: None
+    """As `progress`, for a long stage, with the share of that stage alone."""
+    free_cores: Callable[[], int] = lambda: 0
+    """How many cores of this machine nobody has reserved."""
     _saved_at: float = field(default_factory=time.monotonic, init=False)
 
     def alone(self) -> Self:
