@@ -71,6 +71,8 @@ class CropTrial:
             least_lead = found.second - found.first - _CLEAR * found.standard_error
             if least_lead > -_WORTH_THE_SPEED * is_narrower:
                 choice = CropChoice(other, "")
+            elif found.second > found.first:
+                findings[-1] += ", which is no clear lead"
         if not findings:
             return choice
         trials = f"In a trial on {len(taken)} labels, {', and '.join(findings)}."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from defectfarm.data.store.cropping import DEFAULT_CROP
+from defectfarm.data.store.cropping import crop_side
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.experiments.execution import JobRun
@@ -31,7 +31,7 @@ def stored_job(run: Run) -> dict[str, Any]:
     if record.format == 1 and kind in ("train", "distil", "simulate"):
         if job.get("crop") == "auto":
             dataset = Dataset.open(record.dataset, record.dataset_version)
-            job["crop"] = DEFAULT_CROP if dataset.table.pixel_x.notna().any() else "frame"
+            job["crop"] = crop_side("auto", dataset.table, dataset.record.border) or "frame"
         if kind == "distil":
             job["student"] = "compact"
     return job

@@ -11,6 +11,7 @@ from defectfarm.data.store.datasets import Dataset, shuffled
 from defectfarm.data.store.lineage import training_names
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.evaluation.novelty import OutOfDistribution, descriptors
+from defectfarm.models.anomaly.base import AnomalyDetector
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, Origin
 from defectfarm.registry.candidate import Candidate, checked_export
 from defectfarm.registry.held_out import out_of_fold
@@ -60,8 +61,10 @@ def promote(
     checks = dataset.labelled("validation")[: 0 if cross_validated else None]
     qualifier = Qualifier(dataset, checks, ood_tests, _review_settings(name, precision))
     best = qualifier.qualify(served, out_of_fold(model, dataset, record))
-    # A site that trains on GPUs will serve on them, and they do not run this int8.
-    if run.unit(unit).details.get("device") == "cpu":
+    # A site that trains on GPUs serves on them, and they do not run this int8.
+    is_for_cpus = run.unit(unit).details.get("device") == "cpu"
+    # A detector's own threshold, with its promise of few false alarms, was set in float32.
+    if is_for_cpus and not isinstance(model.classifier, AnomalyDetector):
         best = qualifier.in_int8(best) or best
     timed = np.concatenate([shuffled(checks, 0), sample])[:_IMAGES_TIMED]
 

@@ -13,8 +13,10 @@ from defectfarm.evaluation.novelty import descriptors
 from defectfarm.evaluation.verdicts import Baseline
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, ModelCard
 from defectfarm.registry.predictor import FAMILIAR, Prediction, Predictor
+from defectfarm.workspace.progress import with_progress
 
 _ROWS_AT_ONCE = 1024
+_A_STEP = 128
 
 
 def evaluate(bundle: Bundle, dataset: Dataset, split: str) -> dict[str, Any]:
@@ -77,7 +79,10 @@ def _check_matches_no_training_crop(bundle: Bundle, dataset: Dataset) -> None:
 def predict_rows(bundle: Bundle, dataset: Dataset, rows: Rows) -> list[Prediction]:
     predictor, cut = Predictor.open(bundle), bundle.record.preprocessing
     parts = np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE)
-    return [answer for part in parts for answer in predictor.predict(dataset.pixels_of(cut, part))]
+    decoded = (dataset.pixels_of(cut, part) for part in parts)
+    steps = (s for pixels in decoded for s in np.array_split(pixels, 1 + len(pixels) // _A_STEP))
+    answers = with_progress(map(predictor.predict, steps), len(rows), "scored", len)
+    return [answer for step in answers for answer in step]
 
 
 def scores_by_name(

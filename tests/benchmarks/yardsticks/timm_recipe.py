@@ -38,6 +38,8 @@ def as_input(crop):
 def train(manifest: Path, out: Path, seconds: float):
     import timm
     import torch
+    from timm.data import create_transform
+    from timm.optim import create_optimizer_v2
 
     from defectfarm.models.pretrained import weights_file
 
@@ -50,10 +52,10 @@ def train(manifest: Path, out: Path, seconds: float):
     model = timm.create_model(
         NETWORK, True, pretrained_cfg_overlay=file, num_classes=table.label.nunique()
     ).to(memory_format=torch.channels_last)
-    augment = timm.data.create_transform(
+    augment = create_transform(
         SIZE, is_training=True, scale=(0.5, 1), vflip=0.5, auto_augment="rand-m7-mstd0.5-inc1"
     )
-    optimiser = timm.optim.create_optimizer_v2(model, "adamw", lr=3e-4, weight_decay=0.05)
+    optimiser = create_optimizer_v2(model, "adamw", lr=3e-4, weight_decay=0.05)
     rows, steps = np.flatnonzero(table.split == "train"), 0
     loader = torch.utils.data.DataLoader(rows, 32, shuffle=True, drop_last=True)
     batches = chain.from_iterable(repeat(loader))
