@@ -125,8 +125,8 @@ class JobRun:
         context.checkpoint_seconds, context.batcher = self.job.checkpoint_seconds, batcher
         context.free_cores = free_cores
         if rank == 0:
-            context.progress = write = _progress_writer(progress)
-            context.stage_progress = partial(write, is_of_a_stage=True)
+            writer = _ProgressWriter(progress)
+            context.progress, context.stage_progress = writer.of_unit, writer.write
         with fixed_threads(self.job), explaining_a_full_gpu(self.job):
             outcome = self.job.run_unit(unit, self.dataset, context, self.run)
         if rank > 0:
@@ -156,20 +156,24 @@ def fixed_threads(job: Job) -> AbstractContextManager[object]:
     return cast(AbstractContextManager[object], threadpool_limits(job.cpus_per_worker))
 
 
-def _progress_writer(location: Location) -> Callable[..., None]:
+@dataclass
+class _ProgressWriter:
     """Through the workspace, so that it reaches the driver from any executor on any node."""
-    written = float("-inf")
 
-    def write(message: str, share: float | None, is_of_a_stage: bool = False) -> None:
-        nonlocal written
-        if time.monotonic() - written > _SECONDS_BETWEEN_PROGRESS:
+    location: Location
+    share: float = 0
+    written_at: float = float("-inf")
+
+    def of_unit(self, message: str, share: float | None) -> None:
+        self.share = share or self.share
+        self.write(message)
+
+    def write(self, message: str, stage_share: float | None = None) -> None:
+        if time.monotonic() - self.written_at > _SECONDS_BETWEEN_PROGRESS:
+            progress = UnitProgress(message=message, share=self.share, stage_share=stage_share)
             with suppress(StorageError), waiting_out_outages(0):  # the work matters more
-                UnitProgress(message=message, share=share, is_of_a_stage=is_of_a_stage).save(
-                    location
-                )
-            written = time.monotonic()
-
-    return write
+                progress.save(self.location)
+            self.written_at = time.monotonic()
 
 
 @cache

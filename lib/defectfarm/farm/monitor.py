@@ -76,10 +76,10 @@ def _status(
     if not parts and not finished:
         parts.append("waiting for workers")
     line = " | ".join([f"{len(finished)}{f' of {units}' if units else ''} done", *parts])
-    shares = [unit.share for unit in shown.values() if unit.share and not unit.is_of_a_stage]
-    if len(active) == 1 and (only := shown[active[0].name]).is_of_a_stage:
-        return line, only.share, parts[0]
+    if len(active) == 1 and (share := shown[active[0].name].stage_share) is not None:
+        return line, share, parts[0]
+    under_way = fmean([unit.share for unit in shown.values()] or [0])
     if not are_alike:
-        return line, fmean(shares) if shares else None, " ".join(shown)
-    done = len(finished) + sum(shares) * len(active) / max(len(shown), 1)
+        return line, under_way or None, " ".join(shown)
+    done = len(finished) + under_way * len(active)
     return line, min(done / units, 1) if units and done else None, ""

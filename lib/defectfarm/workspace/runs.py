@@ -46,9 +46,10 @@ class UnitProgress(Record):
     """What a unit is doing now."""
 
     message: str
-    share: float | None
-    is_of_a_stage: bool
-    """Whether the share is of one stage, such as computing features, and not of the unit."""
+    share: float = 0
+    """Of the unit, as last known."""
+    stage_share: float | None = None
+    """Of a long stage that is under way, such as computing features."""
 
 
 class UnitRecord(Record):
