@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from defectfarm import api
 from tests.helpers import ROOT, background, free_port
@@ -36,6 +37,7 @@ def test_every_block_of_the_page_is_saved_or_run():
     assert len(re.findall(r"```\w", PAGE)) == len(FILES) + PAGE.count("```sh")
 
 
+@pytest.mark.slow
 def test_the_page_ends_with_models_that_need_none_of_its_code(workspace, tmp_path, monkeypatch):
     (project := tmp_path / "project").mkdir()
     monkeypatch.chdir(project)

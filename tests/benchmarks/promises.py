@@ -83,7 +83,7 @@ def main(data: Path):
     with cold_workspace():
         for name in ("deeppcb", "wafer-optical"):
             defectfarm("import", manifest := data / name / "manifest.csv", "--name", name)
-            run = defectfarm("run", "train", f"dataset={name}")
+            run = defectfarm("run", "train", f"dataset={name}", "crop=64")
             seconds, model = timed(defectfarm, "promote", run["run"], "--as", name)
             show(data=name, verdict=run["verdict"], promotion=seconds, summary=model["summary"])
             show(data=name, served_accuracy=served_accuracy(manifest, name))

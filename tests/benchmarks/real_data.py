@@ -16,7 +16,7 @@ from tests.benchmarks.harness import cold_workspace, defectfarm, show
 LABELS = (50, 100, 200, 250, 600, 700, 1200)
 CHOSEN = {"deeppcb": "compact-coarse", "wafer-optical": "dinov2"}
 """What `auto` ends with, which the random arm takes from the start."""
-SETTINGS = {"deeppcb": [], "wafer-optical": ["crop=180"]}
+SETTINGS = {"deeppcb": ["crop=64"], "wafer-optical": ["crop=180"]}
 
 
 def served_accuracy(manifest, model, count=200):

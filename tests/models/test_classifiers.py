@@ -21,7 +21,7 @@ NOISE = np.random.default_rng(0).integers(60, size=(120, 16, 16, 3))
 PIXELS = torch.from_numpy((NOISE + 150 * np.eye(3)[LABELS, None, None]).astype(np.uint8))
 CROPS = ArrayCrops(PIXELS)
 EVERY, TAUGHT, UNSEEN = np.arange(120), np.arange(90), np.arange(90, 120)
-SLOW = ("dinov2", "dinov2-tuned", "resnet18-tuned")
+SLOW = ("dinov2", "dinov2-tuned", "resnet18-tuned", "convnext-atto")
 each_model = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in MODELS]
 )

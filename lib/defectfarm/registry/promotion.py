@@ -66,7 +66,9 @@ def promote(
     # A detector's own threshold, with its promise of few false alarms, was set in float32.
     if is_for_cpus and not isinstance(model.classifier, AnomalyDetector):
         best = qualifier.in_int8(best) or best
-    timed = np.concatenate([shuffled(checks, 0), sample])[:_IMAGES_TIMED]
+    timed = crops.pixels[:_IMAGES_TIMED]
+    if model.card.teacher:  # its student is too sure of the images that it learnt from
+        timed = dataset.pixels_of(model.card.preprocessing, shuffled(checks, 0)[:_IMAGES_TIMED])
 
     origin = Origin(
         run=run.id,
@@ -84,7 +86,7 @@ def promote(
         calibrated=bool(best.evidence.right),
         temperature=best.temperature,
         review=best.review,
-        serving=best.served.serving(dataset.pixels_of(model.card.preprocessing, timed)),
+        serving=best.served.serving(timed),
         unfamiliar_beyond={descriptor: known.limit for descriptor, known in ood_tests.items()},
         onnx_difference=difference,
     )

@@ -244,7 +244,7 @@ class TunedResNet18(Tuned):
 
 
 class TunedAtto(Tuned):
-    """Small enough to train on a CPU, and to serve about ten times as fast as DINOv2."""
+    """Small enough to train on a CPU, and to serve over ten times as fast as DINOv2."""
 
     backbone_type = PooledAtto
     recipe = replace(Tuned.recipe, learning_rate=1e-3)
