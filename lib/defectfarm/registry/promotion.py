@@ -24,7 +24,7 @@ from defectfarm.training.crops import LazyCrops
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
 
-_IMAGES_CHECKED = 16
+_IMAGES_CHECKED = 32
 _IMAGES_TIMED = 64
 _FAMILIAR_IMAGES = 1024
 
