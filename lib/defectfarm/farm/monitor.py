@@ -16,7 +16,7 @@ _STORAGE_FAULTS = (errno.ENOSPC, errno.EROFS, errno.EDQUOT)
 
 
 @contextmanager
-def monitored(run: Run, units: int | None, are_alike: bool = True) -> Iterator[None]:
+def monitored(run: Run, units: int | None, are_alike: bool) -> Iterator[None]:
     """Records a failure or an interruption. The caller records success.
 
     Unless the units `are_alike` in length, the time left is that of those under way.

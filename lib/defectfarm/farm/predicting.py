@@ -51,7 +51,7 @@ def answer_on_ray(bundle: Bundle, table: pd.DataFrame) -> Iterator[Answered]:
 def _gpus_a_task(bundle: Bundle, free: float) -> float:
     """A small model is quicker than decoding its images, so it does better on every CPU."""
     is_possible = free >= _GPUS_A_TASK and can_use_a_gpu()
-    if not is_possible or (bundle.record.serving and bundle.record.serving.int8):
+    if not is_possible or bundle.record.is_int8:
         return 0
     is_large = bundle.record.teacher or len(bundle.read(ONNX)) > LARGE_MODEL_BYTES
     return _GPUS_A_TASK if is_large else 0

@@ -107,6 +107,11 @@ class BundleRecord(ModelCard):
     """These three come from its data set."""
     checksums: dict[str, str] = {}
 
+    @property
+    def is_int8(self) -> bool:
+        """Only a CPU runs such a model."""
+        return bool(self.serving and self.serving.int8)
+
 
 @dataclass(frozen=True)
 class Bundle:

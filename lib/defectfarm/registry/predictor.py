@@ -64,8 +64,8 @@ class Predictor:
             for descriptor, limit in bundle.record.unfamiliar_beyond.items()
         }
         record = bundle.record
-        gpu = gpu and not (record.serving and record.serving.int8)  # which only a CPU runs
-        return cls(record, served_model(bundle.read, record, threads, gpu), ood_tests)
+        model = served_model(bundle.read, record, threads, gpu and not record.is_int8)
+        return cls(record, model, ood_tests)
 
     def crops(
         self,

@@ -41,7 +41,7 @@ class Qualifier:
     ood_tests: dict[str, OutOfDistribution]
     review_settings: tuple[float | None, float | None]
 
-    def qualify(self, served: Candidate, folded: HeldOut | None = None) -> Qualified:
+    def qualify(self, served: Candidate, folded: HeldOut | None) -> Qualified:
         has_checks = len(self.checks)
         answers = served.answer(self.dataset, self.checks, self.ood_tests) if has_checks else None
         return self._calibrated(served, answers, folded)

@@ -16,6 +16,7 @@ from defectfarm.models.network import Network
 from defectfarm.training.inputs import Shape
 
 _HINTS = 128
+_HINT_WEIGHT = 3
 
 
 class Student(Network):
@@ -24,7 +25,6 @@ class Student(Network):
     stackable = False
     network: ClassVar[tuple[str, type[Network]]]
     usual_steps: ClassVar[int]
-    hint_weight: ClassVar[float]
     because = ""
     """Why this kind of student was chosen."""
     embed: Any
@@ -51,7 +51,7 @@ class Student(Network):
         """It copies the teacher's probabilities, and the main components of its embedding."""
         wanted, classes = self.get_buffer("targets")[places], self.shape.classes
         answers = cross_entropy(outputs[:, :classes], wanted[:, :classes], reduction="none")
-        return answers + self.hint_weight * (outputs - wanted)[:, classes:].square().mean(1)
+        return answers + _HINT_WEIGHT * (outputs - wanted)[:, classes:].square().mean(1)
 
     def outcome(self, name: str) -> tuple[str, Classifier, str]:
         """Without the layer for hints."""
@@ -64,13 +64,11 @@ class Student(Network):
 class CompactStudent(Student, CoarseCompact):
     network = COARSE, CoarseCompact
     usual_steps = 10_000
-    hint_weight = 3
 
 
 class AttoStudent(Student, TunedAtto):
     network = ATTO, TunedAtto
     usual_steps = 1500
-    hint_weight = 3
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [*super().parameter_groups(), {"params": list(self.hint.parameters()), "share": 2}]
