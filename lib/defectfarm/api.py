@@ -6,9 +6,10 @@ Imports are inside the functions, so that a command pays only for what it uses.
 from __future__ import annotations
 
 import getpass
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -37,14 +38,14 @@ def inspect(
     encoding: str | None = None,
     border: BorderChoice = None,
 ) -> results.InspectResult:
-    """What sources hold, and their problems. `maps` is a page to draw the wafers' clusters on.
+    """What sources hold, and their problems. `maps` is a page to write their lot report to.
 
     `columns` gives a manifest's own header for ours, and `image` picks among a KLARF defect's
     images, as in `[1, "reference=2"]`. `encoding` is that of text files which are not UTF-8.
     `border` is a margin that no model sees: pixels for all sides, or as in `{"bottom": 120}`.
     """
     from defectfarm.data.borders import Border
-    from defectfarm.data.exports import check_is_no_input, drafted
+    from defectfarm.data.exports import check_is_no_input
     from defectfarm.data.ingest.reading import read_sources
     from defectfarm.data.ingest.survey import survey
 
@@ -53,15 +54,12 @@ def inspect(
     result = results.InspectResult(survey(source, split_by_lot, border=margin).of_all_rows())
     if page is None:
         return result
-    from defectfarm.monitoring.wafer_clusters import inspections
-    from defectfarm.reports.clusters import clusters_report
+    from defectfarm.reports.lot import lot_report, own_pictures
 
     check_is_no_input(page, source.files())
-    facts = {"Sources": ", ".join(map(str, source.named)) or "a DataFrame"}
-    with drafted(page) as draft:
-        draft.write_text(
-            clusters_report(inspections(source.table, eps)).html(facts, "", False), "utf-8"
-        )
+    lot_report(source, partial(own_pictures, margin), eps=eps).write(
+        page, {"Sources": source.title}
+    )
     return results.InspectResult(result, maps=str(maps))
 
 
@@ -271,34 +269,105 @@ def promote(
     unit: str | None = None,
     precision: float | None = None,
     force: bool = False,
+    *,
+    killers: Sequence[str] | None = None,
+    escape_rate: float | None = None,
+    unfamiliar_share: float | None = None,
+    by: str | None = None,
+    reason: str | None = None,
 ) -> results.ModelVersion:
     """Makes a run's best model on validation data, or `unit`, the current version of `model`.
 
-    Without `force`, it refuses one that is worse than the current version or lacks a class.
-    Without `precision`, the current version's review setting carries over.
+    Without `force`, it refuses one that is shown to be worse, or that lacks a class.
+    The review settings are those of `review`, and the current version's carry over.
     """
     from defectfarm.farm.head import off_the_head
     from defectfarm.registry import promotion
+    from defectfarm.registry.history import Change
     from defectfarm.workspace.runs import Run
 
-    bundle = off_the_head(promotion.promote, Run.open(run), model, unit, precision, force)
-    return results.ModelVersion(bundle.describe())
+    change = Change.of("promote", by, reason).model_copy(update={"forced": force})
+    bundle, comparison = off_the_head(
+        promotion.promote,
+        Run.open(run),
+        model,
+        change,
+        unit,
+        precision=precision,
+        killers=killers,
+        escape_rate=escape_rate,
+        unfamiliar_share=unfamiliar_share,
+    )
+    return results.ModelVersion(bundle.describe(), comparison=comparison)
 
 
-def rollback(model: str) -> results.ModelVersion:
+def rollback(model: str, by: str | None = None, reason: str | None = None) -> results.ModelVersion:
     """Makes the version before the current one current again."""
     from defectfarm.registry import versions
+    from defectfarm.registry.history import Change
 
-    return results.ModelVersion(versions.rollback(model).describe())
+    change = Change.of("rollback", by, reason)
+    return results.ModelVersion(versions.rollback(model, change).describe())
 
 
 def review(
-    model: str, precision: float | None = None, below: float | None = None
+    model: str,
+    precision: float | None = None,
+    below: float | None = None,
+    *,
+    killers: Sequence[str] | None = None,
+    escape_rate: float | None = None,
+    unfamiliar_share: float | None = None,
+    by: str | None = None,
+    reason: str | None = None,
 ) -> results.ModelVersion:
-    """Moves the confidence under which answers are marked for review, without retraining."""
-    from defectfarm.registry import versions
+    """Changes which answers are marked for review, without retraining.
 
-    return results.ModelVersion(versions.set_review(model, precision, below).describe())
+    At most `escape_rate` of each killer class's defects pass as another class.
+    `unfamiliar_share` of the known defects are marked, so that new kinds are caught.
+    """
+    from defectfarm.registry import versions
+    from defectfarm.registry.history import Change
+
+    asked = {"precision": precision, "below": below, "killers": killers}
+    asked |= {"escape_rate": escape_rate, "unfamiliar_share": unfamiliar_share}
+    bundle = versions.set_review(model, asked, Change.of("review", by, reason))
+    return results.ModelVersion(bundle.describe())
+
+
+def retrain(model: str, *overrides: str, report: Path | str | None = None) -> results.Retrained:
+    """Stores the new labels of a model's data set, trains again, and compares the two.
+
+    It promotes nothing. Overrides are as for `run`, and `report` is as for `evaluate`.
+    """
+    from defectfarm.console import finishing
+    from defectfarm.registry.bundles import Bundle
+    from defectfarm.workspace.runs import Run
+
+    page = output_path(report) if report else None
+    run = finishing.retrain(Bundle.named(model).record, overrides)["run"]
+    compared = evaluate(run, Run.open(run).record().dataset, "validation", model, page)
+    promotion = f"defectfarm promote {run} --as {model.partition('@')[0]}"
+    return results.Retrained(compared, run=run, to_promote=promotion)
+
+
+def monitor(
+    model: str,
+    hours: float = 24,
+    lot: str | None = None,
+    step: str | None = None,
+    tool: str | None = None,
+) -> results.Monitored:
+    """The alarms of what the endpoint and `watch` have answered, and the precision of audits."""
+    from defectfarm.console.review_queue import audit
+    from defectfarm.monitoring import windows
+    from defectfarm.registry.bundles import Bundle
+
+    record = (bundle := Bundle.named(model)).record
+    only = {"version": model.partition("@")[2] or None, "lot": lot, "step": step, "tool": tool}
+    found = windows.judge(record.name, windows.counted(record.name, hours, only))
+    asked = {"model": record.name, "version": record.version, "hours": hours}
+    return results.Monitored(asked | found, audit=audit(bundle))
 
 
 def export_log(model: str, folder: Path | str) -> results.LogExport:
@@ -319,50 +388,86 @@ def predict(
     listed: bool = True,
     overwrite: bool = False,
     encoding: str | None = None,
+    report: Path | str | None = None,
+    review_code: int | None = None,
 ) -> results.Predictions:
     """Classifies files, arrays, PIL images, lists of them, or the rows of a DataFrame.
 
     A mapping such as `{"defect": image, "reference": image}` gives a defect's views.
     `position` is for rows that have none.
     `out` is a .csv or .parquet file, or a copy of a KLARF source with its classes as `codes`.
-    There, only unclassified defects are filled unless `overwrite` is given.
-    Without `listed`, the predictions are only written there and not kept in memory.
+    There, only unclassified defects are filled unless `overwrite` is given, and those that are
+    marked get `review_code`. Without `listed`, the predictions are not kept in memory.
+    `report` is a page to write the lot's report to.
     """
-    from defectfarm.registry import batch
+    from defectfarm.registry.batch import rows_to_answer
     from defectfarm.registry.bundles import Bundle
-    from defectfarm.registry.outputs import output
-    from defectfarm.workspace.progress import with_progress
+    from defectfarm.registry.outputs import KlarfOptions
+    from defectfarm.serving.lots import Classification
 
-    target = output_path(out) if out else None
-    bundle = Bundle.open(model)
+    outs, page = [output_path(out)] if out else [], output_path(report) if report else None
+    bundle = Bundle.named(model)
     source = _read_as_stored(sources, columns, image, bundle.record, encoding, to_predict=True)
-    table = batch.rows_to_answer(source, position)
-    held = batch.frames_in_memory(source, bundle)
-    if held or len(table) < batch.ROWS_WORTH_RAY:
-        parts = batch.answer_here(bundle, table, held)
-    else:
-        from defectfarm.farm.predicting import answer_on_ray
-
-        parts = answer_on_ray(bundle, table)
-    parts = with_progress(parts, len(table), "classified", lambda part: len(part[0]))
-    counts = Counter[str]()
-    with output(target, source, bundle.record, codes or {}, overwrite, counts) as write:
-        found = batch.tallied(parts, write, listed)
-    written = {"out": str(out), **counts} if out else {}
-    asked = {"model": model, "version": bundle.record.version, "notes": source.notes}
+    work = Classification(bundle, source, rows_to_answer(source, position))
+    found = work.run(outs, KlarfOptions(codes or {}, overwrite, review_code), page, listed)
+    written = {name: str(path) for name, path in (("out", out), ("report", report)) if path}
+    asked = {"model": bundle.record.name}
     return results.Predictions(asked | found | written, passed_over=dict(source.passed_over))
 
 
-def evaluate(model: str, dataset: str, split: str = "test") -> results.Evaluation:
-    """Scores a promoted model on one split of a stored data set, less what it learnt from."""
+def watch(
+    model: str,
+    inbox: Path | str,
+    out: Path | str,
+    *,
+    image: ImageChoice = None,
+    codes: Mapping[str, int] | None = None,
+    overwrite: bool = False,
+    review_code: int | None = None,
+    encoding: str | None = None,
+    stop: threading.Event | None = None,
+    **settings: Any,
+) -> Iterator[results.WatchedLot]:
+    """`for lot in watch(...)` classifies the KLARF files that land in `inbox`, until `stop` is set.
+
+    It takes the command's other options as `settings`, such as `once=True`.
+    """
+    from defectfarm.registry.outputs import KlarfOptions
+    from defectfarm.serving.settings import Watching
+    from defectfarm.serving.watch import Watcher
+
+    def read(klarf: Path, record: BundleRecord) -> Source:
+        return _read_as_stored([klarf], None, image, record, encoding, to_predict=True)
+
+    options, folder = KlarfOptions(codes or {}, overwrite, review_code), Path(inbox).expanduser()
+    watcher = Watcher(model, folder, output_path(out), read, options, Watching.checked(settings))
+    return map(results.WatchedLot, watcher.events(stop or threading.Event()))
+
+
+def evaluate(
+    model: str,
+    dataset: str,
+    split: str = "test",
+    against: str | None = None,
+    report: Path | str | None = None,
+) -> results.Evaluation:
+    """Scores a model on one split of a stored data set, or on `all`, less what it learnt from.
+
+    `model` and `against` are each NAME, NAME@VERSION or a run's id. `report` is a page to write.
+    """
     from defectfarm.data.store.datasets import Dataset
     from defectfarm.farm.head import off_the_head
-    from defectfarm.registry import scoring
-    from defectfarm.registry.bundles import Bundle
+    from defectfarm.registry.contenders import evaluate_by_name
 
-    bundle = Bundle.open(model)
-    scores = off_the_head(scoring.evaluate, bundle, Dataset.open(dataset), split)
-    return results.Evaluation(model=model, version=bundle.record.version, **scores)
+    page = output_path(report) if report else None
+    found = off_the_head(evaluate_by_name, model, Dataset.open(dataset), split, against)
+    if page:
+        from defectfarm.reports.evaluation import evaluation_report
+
+        facts = {"Model": model, "Rival": against or "none", "Data set": found["dataset"]}
+        synthetic = Dataset.open(dataset).record.synthetic
+        evaluation_report(found).write(page, facts | {"Split": split}, synthetic)
+    return results.Evaluation(found | ({"report": str(report)} if report else {}))
 
 
 def serve(**settings: Any) -> AbstractContextManager[str]:
@@ -424,9 +529,12 @@ def show(kind: EntryKind, name: str) -> results.Fields:
         from defectfarm.workspace.runs import Run
 
         return results.Fields(Run.open(name).describe())
+    from defectfarm.registry import history
     from defectfarm.registry.bundles import Bundle
 
-    return results.ModelVersion(Bundle.open(name).describe())
+    bundle = Bundle.named(name)
+    changes = history.changes(Bundle.model_folder(bundle.record.name))
+    return results.ModelVersion(bundle.describe(), history=changes)
 
 
 def delete(kind: EntryKind, name: str, force: bool = False) -> results.Deleted:
@@ -437,9 +545,9 @@ def delete(kind: EntryKind, name: str, force: bool = False) -> results.Deleted:
     from defectfarm.errors import UserError
     from defectfarm.registry.bundles import Bundle
     from defectfarm.workspace.runs import Run
-    from defectfarm.workspace.storage import home
+    from defectfarm.workspace.storage import checked_name, home
 
-    entry = show(kind, name)
+    entry = show(kind, checked_name(name, kind.removesuffix("s")))
     if entry.get("status") == "running":
         raise UserError(f"The run {name} is still running. Stop it first.")
     users = [run.id for run in Run.all() if kind == "datasets" and run.record().reads(name)]

@@ -21,7 +21,7 @@ class LimitError(UserError):
 
 
 class StorageError(UserError):
-    """The workspace is full, read-only or out of reach."""
+    """The workspace or an output folder is full, read-only or out of reach."""
 
 
 class NoRoomError(UserError):

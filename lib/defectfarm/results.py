@@ -118,6 +118,10 @@ class ModelVersion(Fields):
     serving: dict[str, Any] | None
     """`megabytes`, `images_a_second` on one core, and `int8`."""
     speed: str
+    comparison: str | None
+    """From `promote`, with the version that was current."""
+    history: list[dict[str, Any]] | None
+    """From `show`: who changed the current version, when and why."""
 
 
 class LogExport(Fields):
@@ -138,7 +142,10 @@ class Answer(Fields):
     label: str | None
     confidence: float | None
     review: bool
+    reason: str | None
+    """Why it is marked for review."""
     unfamiliar: bool | None
+    novelty: float | None
     probabilities: dict[str, float] | None
     defect_x: int | None
     defect_y: int | None
@@ -152,25 +159,71 @@ class Predictions(Fields):
     rows: int
     classes: dict[str, int]
     review: int
+    alarms: list[dict[str, str]]
+    """Each has its `kind` and `message`, and its `lot`, `step` and `tool` where they are known."""
+    groups: list[dict[str, Any]]
+    """Unfamiliar defects that are alike."""
     problems: list[str]
     notes: list[str]
     passed_over: dict[str, int]
     predictions: list[Answer]
     """Left out with `listed=False`."""
     out: str | None
+    report: str | None
+
+
+class WatchedLot(Fields):
+    file: str
+    status: str
+    """`classified` or `set aside`."""
+    cause: str | None
+    out: str | None
+    version: str | None
+    rows: int | None
+    classes: dict[str, int] | None
+    review: int | None
+    alarms: list[dict[str, str]] | None
+
+
+class Monitored(Fields):
+    model: str
+    version: str
+    hours: float
+    images: int
+    review: int
+    classes: dict[str, int]
+    alarms: list[dict[str, str]]
+    """Of the window as a whole."""
+    lots: list[dict[str, Any]]
+    audit: dict[str, Any]
+    notes: list[str]
 
 
 class Evaluation(Fields):
     model: str
-    version: str
+    version: str | None
+    """None for a run."""
     dataset: str
     split: str
     images: int
     left_out: int
     metrics: dict[str, float]
+    classes: dict[str, dict[str, Any]]
+    confusion: dict[str, dict[str, int]]
+    """By true class, and then by answer."""
+    automatic: dict[str, Any]
     review_share: float
     baseline: dict[str, Any]
+    against: dict[str, Any] | None
+    """The rival's figures, and this model's `lead` over it."""
     verdict: list[str]
+    report: str | None
+
+
+class Retrained(Evaluation):
+    run: str
+    to_promote: str
+    """The command."""
 
 
 class Deployed(Fields):

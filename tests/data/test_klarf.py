@@ -211,15 +211,20 @@ Field SampleOrientationMarkType 1 {"NOTCH"}
 Field OrientationMarkLocation 1 {0}
 Field DieOrigin 2 {0, 0}
 Field DiePitch"""
+TEST = "Record TestRecord 1 { Field AreaPerTest 1 {1e16} } List DefectList"
 
 
-@pytest.mark.parametrize("text", [flat(TWO), nested(TWO).replace("Field DiePitch", FIELDS)])
+@pytest.mark.parametrize(
+    "text",
+    [flat(TWO), nested(TWO).replace("Field DiePitch", FIELDS).replace("List DefectList", TEST)],
+)
 def test_each_version_gives_the_same_facts_of_a_wafer(tmp_path, text):
     klarf, table = listed(tmp_path, text.encode())
     trace = {"step": "step", "tool": "maker model tool", "time": "2026-01-02T03:04:05"}
     geometry = {"diameter": 300, "mark": "notch", "notch": "down"}
     geometry |= {"orientation": None, "mirrored": None}
     geometry |= {"die_pitch": [4, 6], "die_origin": [0, 0], "centre": [1, 2]}
+    geometry["area"] = 1e4
     assert klarf.wafer_facts() == [{"lot": "L1", "wafer": "07", **trace, "geometry": geometry}]
     assert table[list(trace)].to_dict("records") == [trace] * 3
     assert ([*map(json.loads, table.geometry)], klarf.notes) == ([geometry] * 3, [])

@@ -5,11 +5,12 @@ import gc
 import io
 import sys
 
-from defectfarm.cli import deploying
+from defectfarm.cli import deploying, qualifying
 from defectfarm.cli.commands import app
 from defectfarm.cli.common import printable
 from defectfarm.errors import UserError
 
+app.add_typer(qualifying.app)
 app.add_typer(deploying.app)
 
 

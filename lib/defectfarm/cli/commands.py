@@ -66,7 +66,7 @@ def inspect(
     encoding: Encoding = None,
     border: Border = None,
     split_by_lot: ByLot = False,
-    maps: Annotated[Path | None, Option(help="An HTML file to draw the wafer maps in.")] = None,
+    maps: Annotated[Path | None, Option(help="An HTML file for the lot report.")] = None,
     eps: Annotated[float | None, Option(help="The radius of the maps' clusters.")] = None,
     as_json: Json = False,
 ) -> None:

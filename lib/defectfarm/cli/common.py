@@ -29,6 +29,7 @@ Image = Annotated[
         "--image reference=2. Unset, those trained on, or else all that every defect has.",
     ),
 ]
+Report = Annotated[Path | None, Option(help="An HTML file to write the report to.")]
 
 
 def pairs(options: list[str] | None, name_is_free_text: bool = False) -> dict[str, str]:
@@ -74,7 +75,11 @@ def emit_rows(result: dict[str, Any], as_json: bool, key: str, columns: Sequence
         print(json.dumps(result) if as_json else f"There are no {key} yet.")
         return
     columns = [name for name in columns if any(row.get(name) is not None for row in result[key])]
-    lines = [columns, *([_text(row.get(name)) for name in columns] for row in result[key])]
+    print_table([columns, *([row.get(name) for name in columns] for row in result[key])])
+
+
+def print_table(rows: Sequence[Sequence[Any]]) -> None:
+    lines = [[*map(_text, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())

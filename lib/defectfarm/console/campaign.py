@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 
 from defectfarm.console.event_log import EventLog, campaign_folder
 from defectfarm.console.query_selector import Selection
+from defectfarm.console.review_queue import queued, take_in
 from defectfarm.data.store.datasets import Dataset, shuffled
 from defectfarm.errors import UserError
 from defectfarm.experiments.loading import job_values, load_job
@@ -23,7 +24,7 @@ CHECKED_SHARE = 0.15
 _LEASE_SECONDS = 90
 _FEWEST_CHECKS = 5
 
-Purpose = Literal["query", "check", "second look"]
+Purpose = Literal["query", "check", "second look", "review", "audit"]
 
 
 class CampaignRecord(Record):
@@ -41,6 +42,8 @@ class Campaign:
     """Callers hold `lock`."""
 
     def __init__(self, name: str, overrides: Sequence[str] = ()) -> None:
+        for note in take_in(name):
+            say(note)
         self.dataset = Dataset.open(name)
         self.values = campaign_values(self.dataset, overrides)
         self.job = _checked_job(self.dataset, self.values)
@@ -55,13 +58,20 @@ class Campaign:
         self._checks = shuffled(self.dataset.rows("validation"), self.job.seed)
         self._shuffled = shuffled(self.dataset.rows("train"), self.job.seed)
         self._leases: dict[int, _Lease] = {}
+        queue = queued(self.dataset)
+        self._audits = set(queue.index[queue.reason == "audit"].tolist())
+        answers = zip(queue.predicted.tolist(), queue.confidence.tolist(), strict=True)
+        self._queued = dict(zip(queue.index.tolist(), answers, strict=True))
 
     def take(self, selection: Selection) -> None:
         self.selection, self.selection_number = selection, self.selection_number + 1
 
     def suggestion(self, row: int) -> tuple[str, float] | None:
-        """None for a random check, whose label must not lean on the model."""
-        found = self.selection.suggestions.get(row) if self._splits[row] == "train" else None
+        """None for a random check or an audit, whose label must not lean on the model."""
+        if self._splits[row] != "train" or row in self._audits:
+            return None
+        served = None if self.log.labels[row] else self._queued.get(row)
+        found = served or self.selection.suggestions.get(row)
         name = self.log.present_name(found[0]) if found else None
         return (name, found[1]) if found and name in self.log.classes else None
 
@@ -71,7 +81,9 @@ class Campaign:
     def purpose(self, row: int) -> Purpose:
         if self._splits[row] == "validation":
             return "check"
-        return "second look" if self.log.labels[row] and row in self.selection.doubted else "query"
+        if self.log.labels[row] and row in self.selection.doubted:
+            return "second look"
+        return "audit" if row in self._audits else "review" if row in self._queued else "query"
 
     def hand_out(
         self, tab: str, held: list[int], count: int, suggested: str | None = None
@@ -96,7 +108,7 @@ class Campaign:
                     yield row
 
         queries, others, checks = (
-            free(self.selection.queue),
+            free([*self._queued, *self.selection.queue]),
             free(self._shuffled),
             free(self._checks),
         )
@@ -124,7 +136,7 @@ class Campaign:
 
     def _likeliest(self, name: str) -> list[int]:
         """In the order of the queue, but those that are more likely right than wrong come first."""
-        found = ((row, self.suggestion(row)) for row in self.selection.queue)
+        found = ((row, self.suggestion(row)) for row in [*self._queued, *self.selection.queue])
         chances = {row: hint[1] for row, hint in found if hint and hint[0] == name}
         return sorted(chances, key=lambda row: chances[row] < 0.5)
 
@@ -150,6 +162,7 @@ class Campaign:
             ],
             "labelled": sum(counts[1:]),
             "left": counts[0],
+            "queued": sum(not log.labels[row] for row in self._queued),
             "skipped": sum(not log.labels[row] for row in log.skipped),
             "accuracy": self._accuracy(),
             "has_checks": bool(len(self._checks)),

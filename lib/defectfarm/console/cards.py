@@ -1,9 +1,10 @@
 """What the page shows of one defect."""
 
-from functools import cached_property
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from defectfarm.active.spatial import WaferMap
 from defectfarm.console.campaign import Campaign
@@ -11,7 +12,8 @@ from defectfarm.data import images
 from defectfarm.data.defects import inspection_keys, positions
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.visibility import visible
-from defectfarm.reports.page import Picture
+from defectfarm.reports.page import COLOURS, Picture
+from defectfarm.reports.wafer_map import Outline, wafer_map
 
 _MAPPED = 2000
 
@@ -25,6 +27,8 @@ class Cards:
         self._pixels = campaign.dataset.pixels(self._preprocessing)
         self._read_frame = campaign.dataset.frame_reader()
         self._wafers = WaferMap.of(self._table)
+        placed, unit = self._wafers.places[self._wafers.wafers >= 0], campaign.dataset.record.unit
+        self._outline = cache(partial(Outline.of, places=placed, unit=unit))
 
     def card(self, row: int) -> dict[str, Any]:
         campaign, defect = self._campaign, self._table.iloc[row]
@@ -67,17 +71,16 @@ class Cards:
         return Picture.of_pixels(visible(crop), "").address
 
     def _map(self, row: int) -> dict[str, Any] | None:
-        wafers = self._wafers
+        wafers, labels = self._wafers, self._campaign.log.labels
         if wafers.wafers[row] < 0:
             return None
-        others = wafers.places[wafers.wafers == wafers.wafers[row]]
-        return {
-            "wafer": inspection_keys(self._table[row : row + 1]).iloc[0],
-            "place": wafers.places[row].tolist(),
-            "others": others[:: 1 + len(others) // _MAPPED].round(3).tolist(),
-            "limits": self._limits,
-        }
-
-    @cached_property
-    def _limits(self) -> list[float]:
-        return [float(np.nanmin(self._wafers.places)), float(np.nanmax(self._wafers.places))]
+        others = np.flatnonzero(wafers.wafers == wafers.wafers[row])
+        others = others[:: 1 + len(others) // _MAPPED]
+        is_open = self._table.split.array[others] != "test"
+        classes = pd.Series(np.where(is_open, labels[others], ""), dtype=str)
+        name = inspection_keys(self._table[row : row + 1]).iloc[0]
+        colours = dict(zip(self._campaign.log.classes, COLOURS, strict=False))
+        outline = self._outline(self._table.geometry.iat[row])
+        ring = wafers.places[row, 0], wafers.places[row, 1], 0
+        drawn = wafer_map(outline, wafers.places[others], classes, colours, name, [ring])
+        return {"wafer": name, "picture": drawn.address}

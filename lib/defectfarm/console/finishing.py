@@ -1,5 +1,7 @@
 """Stores a campaign's labels as the data set's next version, and trains on them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -8,10 +10,14 @@ from defectfarm.console.campaign import Campaign
 from defectfarm.console.event_log import EventLog
 from defectfarm.data.defects import METADATA
 from defectfarm.data.store.datasets import Dataset, versioned
+from defectfarm.errors import NotFoundError
 from defectfarm.experiments.loading import load_job
 from defectfarm.experiments.simulate.job import SimulateJob
+from defectfarm.experiments.stored_runs import stored_job
 from defectfarm.experiments.train import TrainJob
 from defectfarm.farm.runner import run_job
+from defectfarm.registry.bundles import BundleRecord
+from defectfarm.workspace.runs import Run
 
 
 def store_labels(name: str) -> Dataset:
@@ -43,3 +49,21 @@ def finish(campaign: Campaign) -> dict[str, Any]:
     of_the_loop = SimulateJob.known_keys().keys() - TrainJob.known_keys().keys()
     shared = {key: value for key, value in campaign.values.items() if key not in of_the_loop}
     return {"version": dataset.record.version} | run_job(load_job(shared | {"kind": "train"}))
+
+
+def retrain(model: BundleRecord, overrides: Sequence[str]) -> dict[str, Any]:
+    """Trains as the model was trained, on all the labels that its data set now has."""
+    job = load_job(_job_of(model) | {"promote_as": None}, overrides)
+    store_labels(job.dataset)
+    return run_job(job)
+
+
+def _job_of(model: BundleRecord) -> dict[str, Any]:
+    with suppress(NotFoundError):
+        if (job := stored_job(Run.open(model.origin.run)))["kind"] != "simulate":
+            return job
+    cut = model.preprocessing
+    job = {"kind": "train", "dataset": model.origin.dataset, "model": model.model}
+    return (
+        model.settings | job | {"crop": cut.crop or "frame", "size": cut.size, "views": cut.views}
+    )

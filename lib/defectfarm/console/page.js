@@ -175,22 +175,6 @@ function drawFrame(card) {
   Object.assign(pen, { strokeStyle: "#e07b00", lineWidth: 3 / scale }).strokeRect(left, top, width, height);
 }
 
-function drawMap({ wafer, place, others, limits: [low, high] }) {
-  const canvas = $("map");
-  const pen = canvas.getContext("2d");
-  const along = (value) => canvas.width * (0.05 + (0.9 * (value - low)) / (high - low || 1));
-  const dot = ([x, y], radius, colour) => {
-    pen.fillStyle = colour;
-    pen.beginPath();
-    pen.arc(along(x), canvas.height - along(y), radius, 0, 7);
-    pen.fill();
-  };
-  pen.reset();
-  others.forEach((other) => dot(other, 3.5, "#9aa4b2"));
-  dot(place, 9, "#e07b00");
-  $("wafer-name").textContent = `Wafer ${wafer}`;
-}
-
 // Rebuilding a part only when it has changed keeps a click from landing on a vanished button.
 function fill(id, state, children) {
   const text = JSON.stringify(state);
@@ -202,6 +186,8 @@ function renderCard(card) {
   $("purpose").dataset.purpose = card.purpose;
   $("purpose").textContent = {
     query: hint || "There is no suggestion yet. Press a class's key.",
+    review: `From the review queue. ${hint ?? ""}`,
+    audit: "An audit of an answer that was accepted. It measures the model, so there is no suggestion.",
     check: "A random check. It measures the model and never trains it, so there is no suggestion.",
     "second look": `A second look: this was labelled ${card.label}. ${hint ?? ""}`,
   }[card.purpose];
@@ -211,7 +197,7 @@ function renderCard(card) {
     card.views.map(({ name, crop }) => element("figure", {}, element("img", { src: crop, alt: `The view ${name}` }), element("figcaption", {}, name))));
   drawFrame(card);
   $("wafer").hidden = !card.map;
-  if (card.map) drawMap(card.map);
+  if (card.map) [$("map").src, $("wafer-name").textContent] = [card.map.picture, `Wafer ${card.map.wafer}`];
   $("alike").hidden = !card.similar.length;
   fill("similar", card.similar, () =>
     card.similar.map(({ crop, label }) => element("figure", {}, element("img", { src: crop, alt: "" }), element("figcaption", {}, label))));

@@ -44,6 +44,13 @@ def inspection_keys(table: pd.DataFrame) -> pd.Series:
     return wafers.mask((wafers != "") & (table.inspection != ""), wafers + ", " + table.inspection)
 
 
+def defect_names(table: pd.DataFrame) -> list[str]:
+    """Each says enough to find the defect: its image, page and position."""
+    pages = [f", page {page}" if page else "" for page in table.page.tolist()]
+    places = [f" at ({at[0]}, {at[1]})" if at else "" for at in positions(table)]
+    return [*map("".join, zip(table.image.tolist(), pages, places, strict=True))]
+
+
 def tally(table: pd.DataFrame) -> dict[str, Any]:
     def counts(names: pd.Series) -> dict[str, int]:
         return dict(sorted(names[names != ""].value_counts().to_dict().items()))

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from defectfarm.errors import UserError
+from defectfarm.errors import StorageError, UserError
 
 TABLES = (".csv", ".parquet")
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -24,7 +24,7 @@ def drafted(path: Path) -> Iterator[Path]:
         yield draft
         draft.replace(path)
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise StorageError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         if draft.exists():
             draft.unlink()

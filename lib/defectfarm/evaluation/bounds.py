@@ -1,15 +1,16 @@
-"""Upper bounds on an error rate, from defects that come in blocks such as wafers or frames."""
+"""Bounds on an error rate, from defects that come in blocks such as wafers or frames."""
 
 import math
 
 import numpy as np
 from scipy.special import betaincinv
 
+from defectfarm.evaluation.intervals import Interval
 from defectfarm.evaluation.metrics import Flags, Labels
 
 RISK = 0.1
 """The chance that a bound does not hold."""
-_LEAST_CORRELATION = 0.1
+LEAST_CORRELATION = 0.1
 """A few blocks cannot show that they are alike, so none counts for more than ten defects."""
 
 
@@ -23,17 +24,17 @@ def intraclass_correlation(events: Flags, blocks: Labels) -> float:
 
     It adds one imagined event that fills its block, so few events give a cautious answer.
     """
-    extra = _usual_size(blocks) - 1
+    extra = usual_size(blocks) - 1
     if not extra:
         return 1.0
     observed, independent = _variances(events, blocks)
     estimate = (observed - independent + extra) / (extra * (independent + 1))
-    return min(max(estimate, _LEAST_CORRELATION), 1.0)
+    return min(max(estimate, LEAST_CORRELATION), 1.0)
 
 
 def effective_count(blocks: Labels, correlation: float) -> float:
     """How many independent images these are worth, by Kish's design effect."""
-    return len(blocks) / (1 + (_usual_size(blocks) - 1) * correlation)
+    return len(blocks) / (1 + (usual_size(blocks) - 1) * correlation)
 
 
 def upper_bound(errors: Flags, blocks: Labels, correlation: float, risk: float = RISK) -> float:
@@ -47,7 +48,14 @@ def upper_bound(errors: Flags, blocks: Labels, correlation: float, risk: float =
     return float(betaincinv(count * rate + 1, count * (1 - rate), 1 - risk))
 
 
-def _usual_size(blocks: Labels) -> float:
+def interval(events: Flags, blocks: Labels) -> Interval:
+    """The share of events, with its 95% interval."""
+    correlation = intraclass_correlation(events, blocks)
+    low, high = (upper_bound(side, blocks, correlation, 0.025) for side in (~events, events))
+    return Interval(float(events.mean()), 1 - low, high)
+
+
+def usual_size(blocks: Labels) -> float:
     """The size of the block that a random defect is in."""
     return float(np.square(np.bincount(blocks)).sum() / len(blocks))
 

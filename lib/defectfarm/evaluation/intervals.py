@@ -41,6 +41,15 @@ def group_weights(groups: int) -> Floats:
     return np.vstack([np.ones(groups), drawn]).astype(np.float32)
 
 
+def over_groups(resampled: Floats, groups: int) -> Interval:
+    """Of one model's score for each row of `group_weights`."""
+    mean = float(resampled[0])
+    if groups < 2:
+        return Interval(mean)
+    half = _half_width(float(np.nanstd(resampled[1:])), groups)
+    return Interval(mean, mean - half, mean + half)
+
+
 def paired_difference(first: Floats, second: Floats, groups: int) -> Interval:
     """Both are seeds × rows of `group_weights`, so they share their seeds and their resamples.
 
@@ -50,13 +59,13 @@ def paired_difference(first: Floats, second: Floats, groups: int) -> Interval:
     seeds = over_seeds(difference[:, 0])
     if seeds.high is None:
         return seeds
-    over_groups = _half_width(float(np.nanstd(difference[:, 1:].mean(0))), max(groups, 2))
-    half = float(np.hypot(seeds.high - seeds.mean, over_groups))
+    of_groups = _half_width(float(np.nanstd(difference[:, 1:].mean(0))), max(groups, 2))
+    half = float(np.hypot(seeds.high - seeds.mean, of_groups))
     return Interval(seeds.mean, seeds.mean - half, seeds.mean + half)
 
 
 def _half_width(bootstrap_error: float, draws: int) -> float:
     """Percentiles of a few resampled things are far too narrow, so Student's t sets the width."""
-    from scipy.special import stdtrit  # slow to import, and `evaluate` does not need it
+    from scipy.special import stdtrit  # slow to import
 
     return float(stdtrit(draws - 1, 0.975) * bootstrap_error * np.sqrt(draws / (draws - 1)))

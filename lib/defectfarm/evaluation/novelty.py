@@ -1,102 +1,114 @@
-"""Tells crops that are unlike the training data: blank, saturated, noise, another product.
+"""Scores how likely a defect is to be of a class that the model never learnt.
 
-Every model gets statistics of light, contrast, grain and colour. Some add their own embedding.
+A new class either falls between known ones, which lowers the confidence, or beyond them, which
+shows as distance in the embedding. The score is high if either is rare among held-out defects.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+import safetensors.numpy
 
-from defectfarm.data.preprocessing import Pixels
-from defectfarm.evaluation.metrics import Floats
+from defectfarm.evaluation.metrics import Floats, Labels
 
-_SIDE = 32
-_USUAL_SHARE = 0.99
-_ALLOWANCE = 1.25
+FEWEST_HELD_OUT = 25
+SUSPECT_SHARE = 0.08
+"""Of the known defects, those that look most like new ones."""
 
-
-Descriptors = dict[str, Floats]
-"""Ways to describe some crops, each with one row a crop."""
-
-
-def descriptors(views: Sequence[Pixels], embedding: Floats | None) -> Descriptors:
-    """`views` are those of the same crops."""
-    found = {"statistics": np.hstack([statistics(view) for view in views])}
-    return found | ({} if embedding is None else {"embedding": embedding})
-
-
-def is_flat(pixels: Pixels) -> NDArray[np.bool_]:
-    """A fault of the camera, however many such images were trained on."""
-    rows = pixels.reshape(len(pixels), pixels.shape[1], -1)
-    return np.asarray(
-        (rows == rows[:, :1]).all((1, 2)) & (pixels[:, 0] == pixels[:, 0, :1]).all((1, 2))
-    )
+_OWN_SHAPE = 0.3
+_RIDGE = 0.05
+_FEW_IMAGES = 20
+_SIGNATURE = 64
+_KNOTS = 200
+_BEYOND = 10
 
 
 @dataclass(frozen=True)
-class OutOfDistribution:
-    """Tests one descriptor against those of the training crops."""
+class ClassGaussians:
+    """Each class's mean and covariance in the embedding."""
 
-    references: Floats
-    """Training crops."""
-    limit: float
-    """How far from the nearest of them a crop may be."""
+    means: Floats
+    whiteners: Floats
+    projection: Floats
 
     @classmethod
-    def fit(cls, references: Floats, blocks: Floats) -> Self:
-        """Each crop is measured against other wafers or groups only, as a new one will be."""
-        distances = cls(references, 0)._distances(references)
-        blocks = blocks if len(set(blocks)) > 1 else np.arange(len(blocks), dtype=float)
-        nearest = np.where(blocks[:, None] == blocks, np.inf, distances).min(1)
-        usual = np.quantile(nearest, _USUAL_SHARE) if len(blocks) > 1 else 0
-        return cls(references, max(1.0, _ALLOWANCE * float(usual)))
+    def fit(cls, embeddings: Floats, labels: Labels, classes: int) -> Self:
+        spread, width = embeddings.std(0) + 0.03, embeddings.shape[1]
+        members = [embeddings[labels == code] for code in range(classes)]
+        means = np.stack([(own if len(own) else embeddings).mean(0) for own in members])
+        residuals = ((embeddings - means[labels]) / spread).astype(np.float64)
+        shared = residuals.T @ residuals / len(residuals)
+        ridge = (_RIDGE * shared.diagonal().mean() + 1e-6) * np.eye(width)
 
-    def is_far(self, found: Floats) -> NDArray[np.bool_]:
-        return np.asarray(self._distances(found).min(1) > self.limit)
+        def whitener(own: Floats) -> Floats:
+            weight = _OWN_SHAPE / (len(own) + _FEW_IMAGES)
+            covariance = weight * own.T @ own + (1 - weight * len(own)) * shared + ridge
+            return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)) / spread)
 
-    @cached_property
-    def _scaled(self) -> tuple[Floats, Floats, Floats, Floats]:
-        centre, spread = self.references.mean(0), self.references.std(0) + 0.03
-        scaled = (self.references - centre) / spread
-        return centre, spread, np.ascontiguousarray(scaled.T), np.square(scaled).sum(1)
+        whiteners = np.stack([whitener(residuals[labels == code]) for code in range(classes)])
+        axes = np.random.default_rng(0).normal(size=(width, min(width, _SIGNATURE)))
+        projection = np.linalg.qr(axes).Q / spread[:, None]
+        return cls(*(np.ascontiguousarray(a, np.float32) for a in (means, whiteners, projection)))
 
-    def _distances(self, found: Floats) -> Floats:
-        centre, spread, references, lengths = self._scaled
-        scaled = (found - centre) / spread
-        squares = np.square(scaled).sum(1, keepdims=True) + lengths - 2 * scaled @ references
-        return np.asarray(np.sqrt(squares.clip(0)))
+    def distances(self, embeddings: Floats, answered: Labels) -> Floats:
+        """Mahalanobis distances, each to the class that was answered."""
+        pairs = zip(embeddings - self.means[answered], answered.tolist(), strict=True)
+        return np.array([np.linalg.norm(self.whiteners[code] @ gap) for gap, code in pairs])
 
-
-def unfamiliar(
-    known: dict[str, OutOfDistribution], views: Sequence[Pixels], embedding: Floats | None
-) -> list[bool]:
-    far = (known[name].is_far(found) for name, found in descriptors(views, embedding).items())
-    return list(np.any([is_flat(views[0]), *far], 0).tolist())
+    def signature(self, embedding: Floats) -> str:
+        """A short text from which likeness can be measured, and no image rebuilt."""
+        short = (embedding - self.means[0]) @ self.projection
+        return str(short.clip(-6e4, 6e4).astype("<f2").tobytes().hex())
 
 
-def statistics(pixels: Pixels) -> Floats:
-    """From a grid of pixels and their neighbours, since the endpoint pays for it on each image."""
-    count, step = len(pixels), max(1, pixels.shape[1] // _SIDE)
-    grid = pixels[:, :-1:step, :-1:step]
-    planes = np.moveaxis(grid, 3, 1).reshape(count, grid.shape[3], -1).astype(np.float32)
-    middle = pixels.shape[3] // 2  # green, or grey
-    plane = planes[:, middle]
-    neighbours = (pixels[:, 1::step, :-1:step, middle], pixels[:, :-1:step, 1::step, middle])
-    grain = sum(np.abs(other.reshape(count, -1) - plane).mean(1) for other in neighbours)
-    light = plane.mean(1)
-    contrast = np.abs(plane - light[:, None]).mean(1)
-    tints = planes.mean(2) - light[:, None]
-    return np.column_stack(
-        [
-            light / 255,
-            np.log(contrast + 0.5),
-            np.log((grain + 0.5) / (contrast + 0.5)),
-            (plane <= 2).mean(1),
-            (plane >= 253).mean(1),
-            tints[:, [0, -1]] / 128,
-        ]
-    ).astype(np.float32)
+def from_signatures(signatures: list[str]) -> Floats:
+    values = np.frombuffer(bytes.fromhex("".join(signatures)), "<f2")
+    return values.reshape(len(signatures), -1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Novelty:
+    gaussians: ClassGaussians
+    knots: Floats
+    """Rows of surprises, and of the held-out distances and doubts that have them."""
+
+    @classmethod
+    def fit(cls, gaussians: ClassGaussians, embeddings: Floats, probabilities: Floats) -> Self:
+        """From held-out defects of the known classes."""
+        surprises = np.linspace(0, math.log(len(embeddings)), _KNOTS)
+        usual = _distances_and_doubts(gaussians, embeddings, probabilities)
+        knots = np.vstack([surprises, np.quantile(usual, 1 - np.exp(-surprises), axis=1).T])
+        # Past all that was seen, the score still grows.
+        return cls(gaussians, np.column_stack([knots, knots[:, -1] + _BEYOND]))
+
+    def scores(self, embeddings: Floats, probabilities: Floats) -> Floats:
+        """A surprise is minus the logarithm of the share of held-out defects that go further."""
+        distances, doubts = _distances_and_doubts(self.gaussians, embeddings, probabilities)
+        surprises, usual_distances, usual_doubts = self.knots
+        far = np.interp(distances, usual_distances, surprises)
+        return np.asarray(np.hypot(far, np.interp(doubts, usual_doubts, surprises)))
+
+    def to_bytes(self) -> bytes:
+        knots = np.ascontiguousarray(self.knots)
+        return safetensors.numpy.save(asdict(self.gaussians) | {"knots": knots})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        arrays = safetensors.numpy.load(content)
+        knots = arrays.pop("knots")
+        return cls(ClassGaussians(**arrays), knots)
+
+
+def _distances_and_doubts(
+    gaussians: ClassGaussians, embeddings: Floats, probabilities: Floats
+) -> Floats:
+    distances = gaussians.distances(embeddings, probabilities.argmax(1))
+    return np.asarray(np.log(np.array([distances, 1 - probabilities.max(1)]) + 1e-6))
+
+
+def limit_for(scores: list[float], share: float) -> float | None:
+    """The conformal quantile, which about `share` of new known defects exceed."""
+    place = math.ceil((len(scores) + 1) * (1 - share))
+    return sorted(scores)[max(place, 1) - 1] if 0 < len(scores) >= place else None

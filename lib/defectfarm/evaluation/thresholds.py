@@ -1,9 +1,11 @@
 """Thresholds whose promise holds on new data with 90% confidence."""
 
 from bisect import bisect_left
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from defectfarm.evaluation import bounds
 from defectfarm.evaluation.metrics import Flags, Floats, Labels
@@ -52,6 +54,62 @@ def _starts(blocks: Labels, correlation: float, needed: int) -> list[int]:
     counts = {max(1, round(share * len(blocks))) for share in _STARTING_SHARES}
     fewest = bisect_left(range(1, len(blocks)), True, key=lambda n: worth(n) >= needed) + 1
     return sorted(n for n in counts if worth(n) >= _ROOM_FOR_A_START * needed) or [fewest]
+
+
+def class_thresholds(
+    confidence: Floats,
+    right: Flags,
+    blocks: Labels,
+    answered: NDArray[np.str_],
+    precision: float,
+    shared: float | None,
+) -> tuple[dict[str, float | None], list[str]]:
+    """The thresholds that replace the `shared` one, and the classes that show the precision alone.
+
+    The other classes must not hide among good ones, so each is at least seen to be that pure.
+    """
+    found: dict[str, float | None] = {}
+    shown: dict[str, float] = {}
+    for name in np.unique(answered).tolist():
+        own = answered == name
+        threshold = review_threshold(confidence[own], right[own], blocks[own], precision)
+        if threshold is not None:
+            found[name] = shown[name] = threshold
+        elif shared is not None:
+            found[name] = _raised(confidence[own], right[own], precision, shared)
+    if shared is not None:
+        taken = confidence >= [np.inf if found[n] is None else found[n] for n in answered.tolist()]
+        # The promise over all classes rested on the good ones' margin, which may now be spent.
+        if not taken.any() or bounds.upper_bound(
+            ~right[taken], blocks[taken], bounds.intraclass_correlation(~right, blocks)
+        ) > (1 - precision):
+            found |= {name: max(threshold, shared) for name, threshold in shown.items()}
+    return {name: value for name, value in found.items() if value != shared}, list(shown)
+
+
+def _raised(confidence: Floats, right: Flags, precision: float, lowest: float) -> float | None:
+    if not (taken := confidence >= lowest).any() or right[taken].mean() >= precision:
+        return lowest
+    order = np.argsort(-confidence[taken], kind="stable")
+    purity = np.cumsum(right[taken][order]) / np.arange(1, len(order) + 1)
+    descending = confidence[taken][order]
+    enough = descending[(purity >= precision) & (np.diff(descending, append=-1) < 0)]
+    return float(enough[-1]) if len(enough) else None
+
+
+def escape_threshold(chances: Floats, escapes: Flags, blocks: Labels, rate: float) -> float:
+    """The probability of a killer class from which an answer must be marked, to bound its escapes.
+
+    The arguments are of that class's defects. It is 0 if they are too few to show the `rate`.
+    """
+    if not len(chances):
+        return 0
+    correlation = bounds.intraclass_correlation(escapes, blocks)
+
+    def holds(threshold: float) -> bool:
+        return bounds.upper_bound(escapes & (chances < threshold), blocks, correlation) <= rate
+
+    return max(takewhile(holds, [*np.unique(chances[escapes]).tolist(), 1.0]), default=0)
 
 
 def more_checks_needed(

@@ -15,6 +15,10 @@ RANKING_NAMES = {
 }
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def percent(score: Interval | float) -> str:
     if not isinstance(score, Interval):
         return f"{score:.1%}"

@@ -99,15 +99,17 @@ def _promoted(run: Run, job: Job) -> dict[str, Any]:
     """Resuming a finished run does not promote the same model again."""
     if (name := job.promote_as) is None:
         return {}
+    from defectfarm.registry.gate import RefusedError
+    from defectfarm.registry.history import Change
     from defectfarm.registry.promotion import promote
-    from defectfarm.registry.scoring import RefusedError
 
     current = Bundle.open(name) if name in Bundle.names() else None
     if not current or current.record.origin.run != run.with_the_models().id:
         say(f"Exporting and calibrating the model, to promote it as {name}.")
-        promotion = partial(promote, run, name, precision=job.review_precision)
+        change = Change.of("run", reason=f"The job of {run.id} asked for it with promote_as.")
+        promotion = partial(promote, run, name, change, precision=job.review_precision)
         try:
-            current = on_a_node_with_cpus(promotion, job.wait_minutes)
+            current, _ = on_a_node_with_cpus(promotion, job.wait_minutes)
         except RefusedError as refusal:  # the run itself went well
             return {"not_promoted": str(refusal)}
     described = current.describe()

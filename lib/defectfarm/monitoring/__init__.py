@@ -1,1 +1,1 @@
-"""What is known of a model in use: the log of its answers, and clusters on wafers."""
+"""What is known of a model in use: counts, alarms, the log of its answers, and wafers' clusters."""

@@ -1,4 +1,4 @@
-"""A bounded log of what the endpoint answered, with the images that it marked for review."""
+"""A bounded log of what a model answered in use, with the images of its review queue."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +14,17 @@ from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.outputs import check_is_empty
 from defectfarm.workspace.storage import Location, checked_name, home, unique_stamp
 
+_TEXTS = ["reason", "lot", "wafer", "step", "tool", "id"]
 COLUMNS = ["time", "version", "sent_as", "pixel_x", "pixel_y", "predicted", "confidence", "review"]
+COLUMNS += _TEXTS
 
 
 def _folder(model: str) -> Location:
     return home() / "logs" / checked_name(model, "model")
+
+
+def exists(model: str) -> bool:
+    return bool(_folder(model).children())
 
 
 def append(model: str, rows: list[dict[str, Any]], most_bytes: int) -> None:
@@ -26,17 +32,12 @@ def append(model: str, rows: list[dict[str, Any]], most_bytes: int) -> None:
     table = pd.DataFrame(rows, columns=COLUMNS)
     for view in dict.fromkeys([MAIN_VIEW, *(view for row in rows for view in row["files"])]):
         table[view_column("file", view)] = [row["files"].get(view) for row in rows]
-    content = table.to_parquet(index=False)
-    # The size is in the name, so that one listing is enough to keep the bound.
-    (_folder(model) / f"{unique_stamp()}-{len(content)}.parquet").write_bytes(content)
-    for part in reversed(_folder(model).children()):
-        most_bytes -= int(part.name.removesuffix(".parquet").rpartition("-")[2])
-        if most_bytes < 0:
-            part.delete()
+    (_folder(model) / f"{unique_stamp()}.parquet").write_table(table)
+    _folder(model).keep_last(most_bytes)
 
 
 def export(model: str, folder: Path) -> dict[str, Any]:
-    """Writes every answer, and the marked images with a manifest that `import` reads."""
+    """Writes every answer, and the queued images with a manifest that `import` reads."""
     parts = []
     for part in _folder(model).children():
         with suppress(StorageError):  # it went just now
@@ -46,6 +47,7 @@ def export(model: str, folder: Path) -> dict[str, Any]:
     check_is_empty(folder)
     (folder / "images").mkdir(parents=True)
     log = pd.concat(parts, ignore_index=True)
+    log[_TEXTS] = log.reindex(columns=_TEXTS).fillna("").astype(str)  # 0.1.0 logged none
     log[COLUMNS].to_parquet(folder / "predictions.parquet", index=False)
     marked = log.dropna(subset="file")
     names = pd.DataFrame(
@@ -58,7 +60,8 @@ def export(model: str, folder: Path) -> dict[str, Any]:
         dtype="str",
     )
     # The model's answer is no label, so it stays in its own column.
-    rows = marked[COLUMNS].join(names).assign(label="")
+    rows = marked[COLUMNS].join(names).assign(label="", queued_by=model)
+    rows["split"] = "train"  # they are no random sample, so they must not test or calibrate
     tables = _by_views(rows, list(names))
     manifests = [folder / "manifest.parquet"]
     manifests += [folder / f"manifest-{number}.parquet" for number in range(2, len(tables) + 1)]

@@ -1,7 +1,6 @@
 """Runs a predictor over a source of images."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import batched
 from multiprocessing.pool import ThreadPool
@@ -15,11 +14,10 @@ from defectfarm.data.frames import read_ahead, read_frame
 from defectfarm.data.images import Frame
 from defectfarm.data.ingest.memory import as_frame
 from defectfarm.data.ingest.sources import Source
-from defectfarm.data.preprocessing import MAIN_VIEW, Position
+from defectfarm.data.preprocessing import MAIN_VIEW, Position, Preprocessing
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle
-from defectfarm.registry.predictor import Answers, Crop, Predictor, named
-from defectfarm.results import Answer
+from defectfarm.registry.predictor import Answers, Crop, Predictor, cropped, named
 from defectfarm.workspace.machine import cores
 
 ROWS_WORTH_RAY = 20_000
@@ -50,28 +48,6 @@ def frames_in_memory(source: Source, bundle: Bundle) -> dict[str, Frame]:
     return frames
 
 
-def tallied(
-    parts: Iterable[Answered], write: Callable[[pd.DataFrame, Answers], None], listed: bool
-) -> dict[str, Any]:
-    """Passes each part on as it comes, and counts the answers."""
-    kept: list[Answer] = []
-    problems, marked, classes = [], 0, Counter[str]()
-    for rows, answers in parts:
-        write(rows, answers)
-        kept += map(Answer, answers) if listed else []
-        problems += [
-            f"{o}: {a['error']}" for o, a in zip(rows.origin, answers, strict=True) if "error" in a
-        ]
-        marked += sum(answer["review"] for answer in answers)
-        classes.update(answer["label"] for answer in answers if answer["label"] is not None)
-    counts = {"rows": classes.total() + len(problems), "classes": dict(sorted(classes.items()))}
-    return (
-        counts
-        | {"review": marked, "problems": problems}
-        | ({"predictions": kept} if listed else {})
-    )
-
-
 def in_parts(table: pd.DataFrame, size: int) -> Iterator[pd.DataFrame]:
     return (table[start:][:size] for start in range(0, len(table), size))
 
@@ -95,7 +71,7 @@ def file_columns(further_views: Sequence[str]) -> list[str]:
 
 
 def _crops(
-    predictor: Predictor,
+    cut: Preprocessing,
     files: Sequence[Any],
     places: list[Position | None],
     held: Mapping[str, Frame],
@@ -104,30 +80,35 @@ def _crops(
         held[path] if path in held else read_frame(path, page).frame
         for path, page in batched(files, 2)
     )
-    further = dict(zip(predictor.record.preprocessing.further_views, others, strict=True))
-    return predictor.crops(frame, places, further)
+    further = dict(zip(cut.further_views, others, strict=True))
+    return cropped(cut, frame, places, further)
 
 
-def answer_rows(
-    predictor: Predictor, rows: pd.DataFrame, held: Mapping[str, Frame] = {}
-) -> Answers:
-    """A row that cannot be read gets an `error` and no label. `held` stands in for files."""
-    further = predictor.record.preprocessing.further_views
-    columns = file_columns(further)
+def crops_of(
+    cut: Preprocessing, rows: pd.DataFrame, held: Mapping[str, Frame] = {}
+) -> list[Crop | UserError]:
+    """`held` stands in for files."""
+    columns = file_columns(cut.further_views)
     read_ahead(path for column in columns[::2] for path in rows[column].tolist())
     places = positions(rows)
     crops: list[Crop | UserError] = [UserError(problem) for problem in rows.problem.tolist()]
     for files, numbers in rows.groupby(columns).indices.items():
         if usable := [number for number in numbers if not str(crops[number])]:
             try:
-                found = _crops(predictor, files, [places[number] for number in usable], held)
+                found = _crops(cut, files, [places[number] for number in usable], held)
             except UserError as error:
                 found = [error.detached()] * len(usable)
             for number, crop in zip(usable, found, strict=True):
                 crops[number] = crop
-    asked = zip(
-        rows.image.tolist(), rows.page.tolist(), places, predictor.answers(crops), strict=True
-    )
+    return crops
+
+
+def answer_rows(
+    predictor: Predictor, rows: pd.DataFrame, held: Mapping[str, Frame] = {}
+) -> Answers:
+    """A row that cannot be read gets an `error` and no label."""
+    answers = predictor.answers(crops_of(predictor.record.preprocessing, rows, held))
+    asked = zip(rows.image.tolist(), rows.page.tolist(), positions(rows), answers, strict=True)
     return [
         named(name, place, {"page": page} | answer if page else answer)
         for name, page, place, answer in asked

@@ -1,20 +1,17 @@
-"""A bundle is one version of a promoted model. It never changes once its record is written.
-
-Storage has no locks, so each change of the current version is a file of its own in `history`.
-It is named `TIME-promote-VERSION` or `TIME-withdraw-VERSION`, so one listing tells it all.
-"""
+"""A bundle is one version of a promoted model. It never changes once its record is written."""
 
 import hashlib
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
 from defectfarm.data.preprocessing import MAIN_VIEW, Preprocessing
 from defectfarm.errors import StorageError, UserError
-from defectfarm.registry.review import EVIDENCE, Review
+from defectfarm.registry import history
+from defectfarm.registry.evidence import EVIDENCE, Evidence
+from defectfarm.registry.review import Review
 from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, checked_name, entries, find_entry, home
 
@@ -97,6 +94,8 @@ class BundleRecord(ModelCard):
     review: Review
     unfamiliar_beyond: dict[str, float]
     """How far a crop may be from the training data, by each descriptor, before it is marked."""
+    suspect_above: float | None = None
+    """The novelty from which a defect counts towards an alarm of a new kind."""
     onnx_difference: float
     """The largest gap between ONNX's and torch's probabilities on the data set's own images."""
     serving: SizeAndSpeed | None = None
@@ -118,7 +117,7 @@ class Bundle:
     folder: Location
     record: BundleRecord
     unsaved: dict[str, bytes] = field(default_factory=dict)
-    """The files of a migration, which a read-only workspace cannot keep."""
+    """The files of a candidate, or of a migration that a read-only workspace cannot keep."""
 
     @staticmethod
     def model_folder(name: str) -> Location:
@@ -131,7 +130,7 @@ class Bundle:
     @classmethod
     def standing_versions(cls, name: str) -> list[str]:
         """The current one is last."""
-        return _standing_versions(_find_model(name))
+        return history.standing_versions(_find_model(name))
 
     @classmethod
     def stored_versions(cls, name: str) -> list[str]:
@@ -142,6 +141,12 @@ class Bundle:
         versions = _find_model(name) / "versions"
         version = version or cls.standing_versions(name)[-1]
         return cls.load(find_entry(versions, version, "bundle.json", f"version of {name}"))
+
+    @classmethod
+    def named(cls, model: str) -> "Bundle":
+        """`model` is NAME or NAME@VERSION."""
+        name, at, version = model.partition("@")
+        return cls.open(name, checked_name(version, "version") if at else None)
 
     @classmethod
     def load(cls, folder: Location) -> "Bundle":
@@ -172,8 +177,8 @@ class Bundle:
             origin.unit,
             Location(self.folder.root),
         )
-        if (precision := record.review.asked_precision) is not None:
-            record.review = Review.fit(evidence, precision, None)
+        if record.review.asked_precision is not None:
+            record.review = Review.fit(evidence, record.review.policy)
         files = {EVIDENCE: evidence.model_dump_json().encode()}
         files |= {TRAINING_NAMES: names} if names else {}
         record.format = 2
@@ -187,21 +192,31 @@ class Bundle:
         return Bundle(self.folder, record, files)
 
     @classmethod
-    def publish(cls, record: BundleRecord, files: dict[str, bytes]) -> "Bundle":
-        """Stores it and makes it current."""
-        model = cls.model_folder(record.name)
-        folder = model / "versions" / record.version
+    def of(cls, record: BundleRecord, files: dict[str, bytes]) -> "Bundle":
+        """It answers like any other, and is stored only by `publish`."""
         record.checksums = {name: _checksum(content) for name, content in files.items()}
+        return cls(cls.model_folder(record.name) / "versions" / record.version, record, files)
+
+    def publish(self, change: history.Change) -> "Bundle":
+        """Stores it and makes it current."""
         try:
-            for name, content in files.items():
-                (folder / name).write_bytes(content)
-            record.save(folder / "bundle.json")
+            for name, content in self.unsaved.items():
+                (self.folder / name).write_bytes(content)
+            self.record.save(self.folder / "bundle.json")
         except BaseException:
-            folder.delete()
+            self.folder.delete()
             raise
-        record_change(model, "promote", record.version)
+        change.record(model := self.folder.parent.parent, "promote", self.record.version)
         Record().save(model / _INDEX)
-        return cls(folder, record)
+        return Bundle(self.folder, self.record)
+
+    @property
+    def is_of_a_run(self) -> bool:
+        """It was prepared only to be scored."""
+        return self.record.name == self.record.origin.run and bool(self.unsaved)
+
+    def evidence(self) -> Evidence:
+        return Evidence.model_validate_json(self.read(EVIDENCE))
 
     def read(self, file: str) -> bytes:
         content = self.unsaved.get(file) or (self.folder / file).read_bytes()
@@ -226,23 +241,3 @@ def _checksum(content: bytes) -> str:
 
 def _find_model(name: str) -> Location:
     return find_entry(home() / "models", name, _INDEX, "model")
-
-
-_HISTORY = "history"
-
-
-def _standing_versions(model: Location) -> list[str]:
-    """Promoted and not rolled back, with the current one last."""
-    standing: list[str] = []
-    for change in (model / _HISTORY).children():
-        _, action, version = change.name.split("-", 2)
-        standing = [other for other in standing if other != version]
-        standing += [version] * (action == "promote")
-    return standing
-
-
-def record_change(model: Location, action: Literal["promote", "withdraw"], version: str) -> None:
-    earlier = [int(change.name.partition("-")[0]) for change in (model / _HISTORY).children()]
-    # After every change so far, even if this machine's clock is behind.
-    stamp = max(time.time_ns(), max(earlier, default=0) + 1)
-    (model / _HISTORY / f"{stamp:020}-{action}-{version}").write_bytes(b"")

@@ -14,7 +14,7 @@ from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
+from defectfarm.evaluation.out_of_distribution import OutOfDistribution, descriptors, unfamiliar
 from defectfarm.models.classifier import Classifier
 from defectfarm.registry.bundles import ModelCard, SizeAndSpeed
 from defectfarm.registry.export import to_onnx
@@ -48,17 +48,18 @@ class Candidate:
         with ThreadPoolExecutor(cores()) as threads:
             running = threads.map(self.model.run, parts)
             found = list(with_progress(running, len(pixels), "checked", lambda o: len(o["logits"])))
-        return {name: np.concatenate([part[name] for part in found]) for name in found[0]}
+        return _joined(found)
 
     def answer(
         self, dataset: Dataset, rows: Rows, ood_tests: dict[str, OutOfDistribution]
     ) -> HeldOut:
-        cut, logits, unusual = self.card.preprocessing, [], []
+        cut, logits, unusual, described = self.card.preprocessing, [], [], []
         for part in np.array_split(rows, 1 + len(rows) // _ROWS_AT_ONCE):
             outputs = self.run(pixels := dataset.pixels_of(cut, part))
             logits.append(outputs["logits"])
-            unusual += unfamiliar(ood_tests, cut.by_view(pixels), outputs.get("embedding"))
-        return HeldOut(rows, np.concatenate(logits), unusual)
+            described.append(descriptors(views := cut.by_view(pixels), outputs.get("embedding")))
+            unusual += unfamiliar(ood_tests, views[0], described[-1])
+        return HeldOut(rows, np.concatenate(logits), unusual, _joined(described))
 
     def serving(self, pixels: Pixels) -> SizeAndSpeed:
         """Timed on one image at a time. A cascade's rate depends on them, so it takes them all."""
@@ -78,6 +79,10 @@ class Candidate:
     def in_int8(self) -> Self | None:
         small = {name: found for name, file in self.files.items() if (found := to_int8(file))}
         return replace(self, files=self.files | small, is_int8=True) if small else None
+
+
+def _joined(parts: list[dict[str, Floats]]) -> dict[str, Floats]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def checked_export(classifier: Classifier, pixels: Pixels) -> tuple[bytes, float]:

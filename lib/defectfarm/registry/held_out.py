@@ -8,9 +8,17 @@ import pandas as pd
 from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.evaluation.calibration import fit_temperature, softmax
 from defectfarm.evaluation.metrics import Floats
+from defectfarm.evaluation.novelty import (
+    FEWEST_HELD_OUT,
+    SUSPECT_SHARE,
+    ClassGaussians,
+    Novelty,
+    limit_for,
+)
+from defectfarm.evaluation.out_of_distribution import Descriptors, brightness_and_detail, richest
 from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.registry.bundles import ModelCard
-from defectfarm.registry.review import Evidence
+from defectfarm.registry.evidence import Evidence
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.training.crops import LazyCrops
 from defectfarm.training.inputs import FitInputs
@@ -25,6 +33,7 @@ class HeldOut(NamedTuple):
     rows: Rows
     logits: Floats
     unfamiliar: list[bool]
+    descriptors: Descriptors | None = None
 
 
 def out_of_fold(model: TrainedModel, dataset: Dataset, run: RunRecord) -> HeldOut | None:
@@ -64,17 +73,43 @@ def calibrate(
 ) -> tuple[float, Evidence]:
     """The temperature, and the answers as it scales them."""
     if not (parts := [part for part in (validation, folded) if part]):
-        return 1.0, Evidence()
+        return 1.0, Evidence(classes=card.classes)
     defects = dataset.table.iloc[np.concatenate([part.rows for part in parts])]
     logits = np.concatenate([part.logits for part in parts])
     truth = pd.Index(card.classes).get_indexer([card.class_of(name) for name in defects.label])
     if len(set(truth) - {-1}) < 2:  # good images alone say nothing of misses
-        return 1.0, Evidence()
+        return 1.0, Evidence(classes=card.classes)
     temperature = fit_temperature(logits[truth >= 0], truth[truth >= 0])
+    probabilities = softmax(logits, temperature)
     return temperature, Evidence(
-        confidence=softmax(logits, temperature).max(1).tolist(),
+        confidence=probabilities.max(1).tolist(),
         right=(logits.argmax(1) == truth).tolist(),
         unfamiliar=[flag for part in parts for flag in part.unfamiliar],
         blocks=defects.block.tolist(),
         out_of_fold=len(folded.rows) if folded else 0,
+        classes=card.classes,
+        probabilities=probabilities.tolist(),
+        truth=truth.tolist(),
     )
+
+
+def describe_the_usual(
+    evidence: Evidence, validation: Descriptors, gaussians: ClassGaussians | None
+) -> Novelty | None:
+    """Adds to the evidence what alarms compare a lot with, and gives the scale of novelty."""
+    embeddings = richest(validation)
+    if len(evidence.right) < FEWEST_HELD_OUT or len(embeddings) < FEWEST_HELD_OUT:
+        return None
+    evidence.brightness, evidence.detail = brightness_and_detail(validation)
+    if gaussians is None:
+        return None
+    probabilities = np.array(evidence.probabilities[: len(embeddings)])
+    novelty = Novelty.fit(gaussians, embeddings, probabilities)
+    evidence.novelty = novelty.scores(embeddings, probabilities).tolist()
+    suspects = np.flatnonzero(np.greater(evidence.novelty, suspect_above(evidence) or 0)).tolist()
+    evidence.signatures = {row: gaussians.signature(embeddings[row]) for row in suspects}
+    return novelty
+
+
+def suspect_above(evidence: Evidence) -> float | None:
+    return limit_for(evidence.novelty, SUSPECT_SHARE)

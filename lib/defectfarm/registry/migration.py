@@ -3,7 +3,7 @@
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.data.store.lineage import training_names
 from defectfarm.errors import StorageError, UserError
-from defectfarm.registry.review import Evidence
+from defectfarm.registry.evidence import Evidence
 from defectfarm.workspace.storage import Location
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -27,21 +28,24 @@ _ANSWER = {
     "review": bool,
     "unfamiliar": "boolean",
     "error": "str",
+    "reason": "str",
+    "novelty": float,
 }
 _PEAK = {"defect_x": "Int64", "defect_y": "Int64"}
 
 
+@dataclass(frozen=True)
+class KlarfOptions:
+    codes: Mapping[str, int] = field(default_factory=dict)
+    overwrite: bool = False
+    review_code: int | None = None
+    """For the unclassified defects that are marked."""
+
+
 def output(
-    out: Path | None,
-    source: Source,
-    model: BundleRecord,
-    codes: Mapping[str, int],
-    overwrite: bool,
-    counts: Counter[str],
+    out: Path, source: Source, model: BundleRecord, options: KlarfOptions, counts: Counter[str]
 ) -> AbstractContextManager[Write]:
     """`counts` receives what was done to the classes of KLARF files."""
-    if out is None:
-        return nullcontext(lambda rows, answers: None)
     if out.suffix.lower() in TABLES:
         check_is_no_input(out, source.files())
         return _table(out, source, model)
@@ -53,7 +57,7 @@ def output(
         raise UserError(
             f"{out} must end in .csv or .parquet. Only KLARF sources can be written as KLARF."
         )
-    return _klarf_copies(out, source, model, codes, overwrite, counts)
+    return _klarf_copies(out, source, model, options, counts)
 
 
 @contextmanager
@@ -82,8 +86,7 @@ def _klarf_copies(
     out: Path,
     source: Source,
     model: BundleRecord,
-    given: Mapping[str, int],
-    overwrite: bool,
+    options: KlarfOptions,
     counts: Counter[str],
 ) -> Iterator[Write]:
     """With several files, `out` is a folder."""
@@ -91,13 +94,16 @@ def _klarf_copies(
     targets = {path: out / path.name if into_folder else out for path in source.klarfs}
     if len(set(targets.values())) < len(targets):
         raise UserError(f"Two KLARF files have the same name, so {out} cannot hold both copies.")
-    inputs, codes = source.files(), {}
+    inputs, codes, klarfs = source.files(), {}, {}
+    written = {path: path.stat().st_mtime_ns for path in targets}
     for path, target in targets.items():  # before any time is spent
         check_is_no_input(target, inputs)
-        codes[str(path)] = class_codes(
-            read_klarf(path, source.encoding), model.known_classes, model.class_codes, given
+        klarfs[path] = klarf = read_klarf(path, source.encoding)
+        codes[str(path)] = own = class_codes(
+            klarf, model.known_classes, model.class_codes, options.codes
         )
-    written = {path: path.stat().st_mtime_ns for path in targets}
+        for name in (name for name, code in own.items() if code == options.review_code):
+            raise UserError(f"The review code {options.review_code} means {name!r} in {path}.")
     classes: defaultdict[str, dict[int, int]] = defaultdict(dict)
     counts.update(filled=0, disagreements=0, overwritten=0)
 
@@ -105,13 +111,15 @@ def _klarf_copies(
         numbers = pd.to_numeric(rows.reindex(columns=[METADATA + CLASS]).iloc[:, 0], "coerce")
         found = zip(rows.klarf, rows.klarf_row, rows.label, numbers, answers, strict=True)
         for path, row, label, number, answer in found:
+            if answer["review"] and not label and options.review_code is not None:
+                classes[path][int(row)] = options.review_code
             if answer["label"] is None:
                 continue
             code = codes[path][answer["label"]]
             if label and (code == number or model.class_of(label) == answer["label"]):
                 continue
             counts["disagreements"] += bool(label)
-            if not answer["review"] and (overwrite or not label):
+            if not answer["review"] and (options.overwrite or not label):
                 classes[path][int(row)] = code
                 counts["overwritten" if label else "filled"] += 1
 
@@ -120,4 +128,4 @@ def _klarf_copies(
         if path.stat().st_mtime_ns != written[path]:
             raise UserError(f"{path} changed while it was being classified.")
         with drafted(target) as draft:
-            draft.write_bytes(read_klarf(path, source.encoding).with_classes(classes[str(path)]))
+            draft.write_bytes(klarfs[path].with_classes(classes[str(path)]))

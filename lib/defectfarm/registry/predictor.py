@@ -8,19 +8,38 @@ import numpy as np
 import safetensors.numpy
 
 from defectfarm.data import images
-from defectfarm.data.preprocessing import Pixels, Position, Window
+from defectfarm.data.preprocessing import Pixels, Position, Preprocessing, Window
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.evaluation.novelty import OutOfDistribution, unfamiliar
+from defectfarm.evaluation.novelty import Novelty
+from defectfarm.evaluation.out_of_distribution import (
+    OutOfDistribution,
+    brightness_and_detail,
+    descriptors,
+    richest,
+    unfamiliar,
+)
 from defectfarm.registry.bundles import Bundle, BundleRecord, ModelCard
+from defectfarm.registry.review import Reason
 from defectfarm.registry.runtime import Cascade, OnnxModel
 
 ONNX = "model.onnx"
 TEACHER_ONNX = "teacher.onnx"
 FAMILIAR = "familiar.safetensors"
+NOVELTY = "novelty.safetensors"
 
 Answers = list[dict[str, Any]]
+"""Each has `signals`, which are taken out before a user sees it."""
+
+
+class Signals(NamedTuple):
+    """What alarms need to know of a crop."""
+
+    brightness: float
+    detail: float
+    signature: str | None
+    """Only of a defect that may be of a new kind."""
 
 
 @dataclass(frozen=True)
@@ -28,14 +47,17 @@ class Prediction:
     label: str
     confidence: float
     review: bool
+    reason: Reason | None
     unfamiliar: bool
+    novelty: float | None
     probabilities: dict[str, float]
+    signals: Signals
     heatmap: Floats | None
     """A grid over the crop, from models that show where. Above 0 looks defective."""
 
     def within(self, window: Window) -> dict[str, Any]:
         """As plain values, with the heatmap's peak as a place in the frame."""
-        answer = {name: value for name, value in vars(self).items() if name != "heatmap"}
+        answer = {name: value for name, value in vars(self).items() if value is not None}
         if self.heatmap is not None:
             row, column = divmod(int(self.heatmap.argmax()), side := len(self.heatmap))
             answer["defect_x"] = window.left + int((column + 0.5) / side * window.width)
@@ -54,6 +76,7 @@ class Predictor:
     record: BundleRecord
     model: OnnxModel
     ood_tests: dict[str, OutOfDistribution]
+    novelty: Novelty | None
 
     @classmethod
     def open(cls, bundle: Bundle, threads: int = 0, gpu: bool = False) -> "Predictor":
@@ -65,25 +88,8 @@ class Predictor:
         }
         record = bundle.record
         model = served_model(bundle.read, record, threads, gpu and not record.is_int8)
-        return cls(record, model, ood_tests)
-
-    def crops(
-        self,
-        frame: images.Frame,
-        places: Sequence[Position | None],
-        further: Mapping[str, images.Frame] = {},
-    ) -> list[Crop | UserError]:
-        """One for each defect of a frame, or the reason why there is none."""
-        preprocessing = self.record.preprocessing
-
-        def crop(place: Position | None) -> Crop | UserError:
-            try:
-                pixels = preprocessing.apply(frame, place, further)
-            except UserError as error:
-                return error.detached()
-            return Crop(pixels, preprocessing.window(frame, place))
-
-        return [crop(place) for place in places]
+        novelty = Novelty.from_bytes(bundle.read(NOVELTY)) if NOVELTY in record.checksums else None
+        return cls(record, model, ood_tests, novelty)
 
     def answers(self, crops: Sequence[Crop | UserError]) -> Answers:
         """What could not be cropped fails alone, with no label and marked for review."""
@@ -92,31 +98,73 @@ class Predictor:
             self.predict(np.stack([crop.pixels for crop in usable])) if usable else []
         )
         return [
-            {"label": None, "confidence": None, "review": True, "error": str(crop)}
-            if isinstance(crop, UserError)
-            else next(predictions).within(crop.window)
+            _failed(crop) if isinstance(crop, UserError) else next(predictions).within(crop.window)
             for crop in crops
         ]
 
     def predict(self, pixels: Pixels) -> list[Prediction]:
-        classes, threshold = self.record.classes, self.record.review.below
-        outputs = self.model.run(pixels)
-        probabilities = softmax(outputs["logits"], self.record.temperature)
+        record, outputs = self.record, self.model.run(pixels)
+        probabilities = softmax(outputs["logits"], record.temperature)
+        views = record.preprocessing.by_view(pixels)
+        described = descriptors(views, outputs.get("embedding"))
+        strange = unfamiliar(self.ood_tests, views[0], described)
         heatmaps = outputs.get("heatmap", [None] * len(pixels))
-        views = self.record.preprocessing.by_view(pixels)
-        unusual = unfamiliar(self.ood_tests, views, outputs.get("embedding"))
-        rows = zip(probabilities.tolist(), probabilities.argmax(1), unusual, heatmaps, strict=True)
-        return [
-            Prediction(
-                label=classes[best],
-                confidence=row[best],
-                review=strange or threshold is None or not row[best] >= threshold,
-                unfamiliar=strange,
-                probabilities=dict(zip(classes, row, strict=True)),
-                heatmap=heatmap,
+        novelties, signatures = self._novelties(richest(described), probabilities)
+        signals = list(map(Signals, *brightness_and_detail(described), signatures))
+        found = []
+        for row, best in enumerate(probabilities.argmax(1).tolist()):
+            chances = dict(zip(record.classes, probabilities[row].tolist(), strict=True))
+            label = record.classes[best]
+            is_unfamiliar = strange[row] or record.review.is_novel(novelties[row])
+            reason = record.review.reason(label, chances, is_unfamiliar)
+            found.append(
+                Prediction(
+                    label=label,
+                    confidence=chances[label],
+                    review=reason is not None,
+                    reason=reason,
+                    unfamiliar=is_unfamiliar,
+                    novelty=novelties[row],
+                    probabilities=chances,
+                    signals=signals[row],
+                    heatmap=heatmaps[row],
+                )
             )
-            for row, best, strange, heatmap in rows
-        ]
+        return found
+
+    def _novelties(
+        self, embeddings: Floats, probabilities: Floats
+    ) -> tuple[Sequence[float | None], Sequence[str | None]]:
+        """Each crop's score, and each suspect's signature."""
+        if self.novelty is None or (limit := self.record.suspect_above) is None:
+            return [None] * len(embeddings), [None] * len(embeddings)
+        scores = self.novelty.scores(embeddings, probabilities).tolist()
+        signature = self.novelty.gaussians.signature
+        pairs = zip(embeddings, scores, strict=True)
+        return scores, [signature(one) if score > limit else None for one, score in pairs]
+
+
+def cropped(
+    cut: Preprocessing,
+    frame: images.Frame,
+    places: Sequence[Position | None],
+    further: Mapping[str, images.Frame] = {},
+) -> list[Crop | UserError]:
+    """One for each defect of a frame, or the reason why there is none."""
+
+    def crop(place: Position | None) -> Crop | UserError:
+        try:
+            pixels = cut.apply(frame, place, further)
+        except UserError as error:
+            return error.detached()
+        return Crop(pixels, cut.window(frame, place))
+
+    return [crop(place) for place in places]
+
+
+def _failed(error: UserError) -> dict[str, Any]:
+    unanswered = {"label": None, "confidence": None, "signals": None}
+    return unanswered | {"review": True, "reason": "error", "error": str(error)}
 
 
 def served_model(

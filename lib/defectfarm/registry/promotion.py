@@ -2,23 +2,29 @@
 
 from contextlib import suppress
 from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 
 from defectfarm.data.preprocessing import Pixels
-from defectfarm.data.store.datasets import Dataset, shuffled
+from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.data.store.lineage import training_names
 from defectfarm.errors import NotFoundError, UserError, suggestion
-from defectfarm.evaluation.novelty import OutOfDistribution, descriptors
+from defectfarm.evaluation.metrics import Floats
+from defectfarm.evaluation.novelty import ClassGaussians
+from defectfarm.evaluation.out_of_distribution import OutOfDistribution, descriptors, richest
 from defectfarm.models.anomaly.base import AnomalyDetector
-from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, Origin
+from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, ModelCard, Origin
 from defectfarm.registry.candidate import Candidate, checked_export
-from defectfarm.registry.held_out import out_of_fold
-from defectfarm.registry.predictor import FAMILIAR, ONNX, TEACHER_ONNX
+from defectfarm.registry.evidence import EVIDENCE
+from defectfarm.registry.gate import RefusedError, compared
+from defectfarm.registry.held_out import out_of_fold, suspect_above
+from defectfarm.registry.history import Change
+from defectfarm.registry.predictor import FAMILIAR, NOVELTY, ONNX, TEACHER_ONNX
 from defectfarm.registry.qualifying import Qualifier
-from defectfarm.registry.review import DEFAULT_PRECISION, EVIDENCE
-from defectfarm.registry.scoring import check_is_no_worse
+from defectfarm.registry.review import Policy
 from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
 from defectfarm.training.crops import LazyCrops
 from defectfarm.workspace.runs import Run
@@ -29,13 +35,38 @@ _IMAGES_TIMED = 64
 _FAMILIAR_IMAGES = 1024
 
 
+class Prepared(NamedTuple):
+    bundle: Bundle
+    dataset: Dataset
+    predictions: dict[int, str]
+    """To the validation split, by row."""
+
+
 def promote(
-    run: Run,
-    name: str,
-    unit: str | None = None,
-    precision: float | None = None,
-    force: bool = False,
-) -> Bundle:
+    run: Run, name: str, change: Change, unit: str | None = None, **asked: Any
+) -> tuple[Bundle, str]:
+    """Also gives the comparison with the current version. `asked` changes its `Policy`."""
+    bundle, dataset, predictions = prepare(run, name, policy_of(name).changed(**asked), unit)
+    if name in Bundle.names():
+        current = Bundle.open(name)
+        change.comparison, passes = compared(bundle.record, predictions, current, dataset)
+        if not passes and not change.forced:
+            raise RefusedError(
+                f"Not promoted. {change.comparison} Version {current.record.version} stays; "
+                "`defectfarm promote --force` overrides this."
+            )
+    return bundle.publish(change), change.comparison
+
+
+def policy_of(name: str) -> Policy:
+    """What the user chose for the current version carries over."""
+    with suppress(NotFoundError):
+        return Bundle.open(name).record.review.policy
+    return Policy()
+
+
+def prepare(run: Run, name: str, policy: Policy, unit: str | None = None) -> Prepared:
+    """Exports and calibrates a model, and stores nothing."""
     checked_name(name, "model")
     run = run.with_the_models()
     unit = _choose_unit(run, unit)
@@ -45,7 +76,7 @@ def promote(
     known_classes = list(compress(model.card.classes, model.classifier.seen))
     if len(known_classes) < 2:
         raise UserError(f"{unit} of {run.id} learnt only one class, so it was not promoted.")
-    sample = shuffled(dataset.rows("train"), 0)[:_FAMILIAR_IMAGES]
+    sample = _familiar_rows(dataset)
     crops = LazyCrops(dataset, model.card.preprocessing, sample)
     served, difference = _exported(model, run, crops.pixels[:_IMAGES_CHECKED])
     embedding = None
@@ -59,7 +90,8 @@ def promote(
 
     cross_validated = bool(record.job.get("folds"))  # which trains on the validation split too
     checks = dataset.labelled("validation")[: 0 if cross_validated else None]
-    qualifier = Qualifier(dataset, checks, ood_tests, _review_settings(name, precision))
+    gaussians = _gaussians(model.card, dataset, sample, richest(references))
+    qualifier = Qualifier(dataset, checks, ood_tests, gaussians, policy)
     best = qualifier.qualify(served, out_of_fold(model, dataset, record))
     # A site that trains on GPUs serves on them, and they do not run this int8.
     is_for_cpus = run.unit(unit).details.get("device") == "cpu"
@@ -88,10 +120,9 @@ def promote(
         review=best.review,
         serving=best.served.serving(timed),
         unfamiliar_beyond={descriptor: known.limit for descriptor, known in ood_tests.items()},
+        suspect_above=suspect_above(best.evidence),
         onnx_difference=difference,
     )
-    if not force and name in Bundle.names():
-        check_is_no_worse(candidate, best.predictions(), Bundle.open(name), dataset)
     files = {
         WEIGHTS: model.weights(),
         **best.served.files,
@@ -101,8 +132,27 @@ def promote(
         ),
         EVIDENCE: best.evidence.model_dump_json().encode(),
         TRAINING_NAMES: training_names(dataset, cross_validated),
+        **({NOVELTY: best.novelty.to_bytes()} if best.novelty else {}),
     }
-    return Bundle.publish(candidate, files)
+    return Prepared(Bundle.of(candidate, files), dataset, best.predictions())
+
+
+def _familiar_rows(dataset: Dataset) -> Rows:
+    """Classes take turns, so that rare ones are there. Images without a label come last."""
+    rows = shuffled(dataset.rows("train"), 0)
+    labels = dataset.labels[rows]
+    turns = pd.Series(labels).groupby(labels).cumcount().to_numpy()
+    return rows[np.lexsort((turns, labels < 0))][:_FAMILIAR_IMAGES]
+
+
+def _gaussians(
+    card: ModelCard, dataset: Dataset, rows: Rows, embeddings: Floats
+) -> ClassGaussians | None:
+    """None for an anomaly detector, to which a new kind of defect is just defective."""
+    codes = pd.Index(card.classes).get_indexer(dataset.table.label.iloc[rows])
+    if card.catch_all or not (known := codes >= 0).any():
+        return None
+    return ClassGaussians.fit(embeddings[known], codes[known], len(card.classes))
 
 
 def _exported(model: TrainedModel, run: Run, pixels: Pixels) -> tuple[Candidate, float]:
@@ -113,16 +163,6 @@ def _exported(model: TrainedModel, run: Run, pixels: Pixels) -> tuple[Candidate,
         *(checked_export(c, pixels) for c in classifiers.values()), strict=True
     )
     return Candidate(model.card, dict(zip(classifiers, files, strict=True))), max(differences)
-
-
-def _review_settings(name: str, precision: float | None) -> tuple[float | None, float | None]:
-    """A precision or a threshold. What the user chose for the current version carries over."""
-    if precision is not None:
-        return precision, None
-    with suppress(NotFoundError):
-        review = Bundle.open(name).record.review
-        return review.asked_precision, review.below if review.asked_precision is None else None
-    return DEFAULT_PRECISION, None
 
 
 def _choose_unit(run: Run, wanted: str | None) -> str:

@@ -7,10 +7,12 @@ import numpy as np
 
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.evaluation.calibration import softmax
-from defectfarm.evaluation.novelty import OutOfDistribution
+from defectfarm.evaluation.novelty import ClassGaussians, Novelty
+from defectfarm.evaluation.out_of_distribution import OutOfDistribution
 from defectfarm.registry.candidate import Candidate
-from defectfarm.registry.held_out import HeldOut, calibrate
-from defectfarm.registry.review import Evidence, Review
+from defectfarm.registry.evidence import Evidence
+from defectfarm.registry.held_out import HeldOut, calibrate, describe_the_usual
+from defectfarm.registry.review import Policy, Review
 
 _FEWEST_CHECKS = 100
 _DISAGREEMENT = 0.01
@@ -24,6 +26,7 @@ class Qualified(NamedTuple):
     """To the validation split."""
     temperature: float
     evidence: Evidence
+    novelty: Novelty | None
     review: Review
 
     def predictions(self) -> dict[int, str]:
@@ -39,7 +42,8 @@ class Qualifier:
     dataset: Dataset
     checks: Rows
     ood_tests: dict[str, OutOfDistribution]
-    review_settings: tuple[float | None, float | None]
+    gaussians: ClassGaussians | None
+    policy: Policy
 
     def qualify(self, served: Candidate, folded: HeldOut | None) -> Qualified:
         has_checks = len(self.checks)
@@ -70,8 +74,11 @@ class Qualifier:
         self, served: Candidate, answers: HeldOut | None, folded: HeldOut | None
     ) -> Qualified:
         temperature, evidence = calibrate(served.card, self.dataset, answers, folded)
-        review = Review.fit(evidence, *self.review_settings)
-        return Qualified(served, answers, temperature, evidence, review)
+        novelty = None
+        if answers and answers.descriptors:
+            novelty = describe_the_usual(evidence, answers.descriptors, self.gaussians)
+        review = Review.fit(evidence, self.policy)
+        return Qualified(served, answers, temperature, evidence, novelty, review)
 
 
 def _is_as_useful(found: Qualified, plain: Qualified) -> bool:

@@ -1,4 +1,4 @@
-"""Scores promoted models on stored data, never on what they learnt from, and gates promotion."""
+"""Scores models on stored data, never on what they learnt from."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ import safetensors.numpy
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.lineage import overlapping
 from defectfarm.errors import UserError
-from defectfarm.evaluation.metrics import scores
-from defectfarm.evaluation.novelty import descriptors
-from defectfarm.evaluation.verdicts import Baseline
-from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, BundleRecord, ModelCard
+from defectfarm.evaluation.intervals import Interval
+from defectfarm.evaluation.out_of_distribution import descriptors
+from defectfarm.evaluation.scorecard import Scorecard
+from defectfarm.evaluation.verdicts import Baseline, comparison
+from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, ModelCard
 from defectfarm.registry.predictor import FAMILIAR, Prediction, Predictor
 from defectfarm.workspace.progress import with_progress
 
@@ -19,33 +20,89 @@ _ROWS_AT_ONCE = 1024
 _A_STEP = 128
 
 
-def evaluate(bundle: Bundle, dataset: Dataset, split: str) -> dict[str, Any]:
-    labelled = dataset.labelled(split)
+def evaluate(
+    bundle: Bundle, dataset: Dataset, split: str, rival: Bundle | None = None
+) -> dict[str, Any]:
+    """With a rival, both are scored on the images that neither learnt from."""
     rows = unseen_rows(bundle, dataset, split)
-    answers, card = predict_rows(bundle, dataset, rows), bundle.record
-    labels = dataset.table.label.iloc[rows].map(card.class_of).tolist()
-    baseline = Baseline.of(labels, card.classes)
-    verdict = baseline.sentences(split)
-    if left_out := len(labelled) - len(rows):
-        verdict.append(
-            f"{left_out:,} images are left out: the model learnt from them, or from a wafer, "
-            "group or frame of the same name."
+    if rival and not len(rows := np.intersect1d(rows, unseen_rows(rival, dataset, split))):
+        raise UserError(
+            f"One model or the other learnt from every {split} image of {dataset.title}."
         )
-    return {
-        "dataset": dataset.title,
-        "split": split,
-        "images": len(rows),
-        "left_out": left_out,
-        "metrics": scores_by_name(card, dataset, rows, [answer.label for answer in answers]),
-        "review_share": float(np.mean([answer.review for answer in answers])),
-        "baseline": vars(baseline),
-        "verdict": verdict,
+    card, found = _judged(bundle, dataset, rows)
+    labels = [card.classes[code] for code in card.truth]
+    baseline = Baseline.of(labels, bundle.record.classes)
+    scope = "labelled" if split == "all" else split
+    verdict = [_headline(found, len(rows), scope), *baseline.sentences(scope)]
+    if rival:
+        theirs, against = _judged(rival, dataset, rows)
+        leads = card.lead_over(theirs)
+        found["against"] = against | {"lead": {name: vars(lead) for name, lead in leads.items()}}
+        verdict.insert(0, paired_verdict(_title(bundle), _title(rival), leads["macro_f1"]))
+    if unknown := sorted(set(labels) - set(bundle.record.known_classes)):
+        verdict.append(f"It never learnt {', '.join(unknown)}, so those images count as errors.")
+    if left_out := len(_labelled(dataset, split)) - len(rows):
+        verdict.append(
+            f"{left_out:,} images are left out: {'a' if rival else 'the'} model learnt from them, "
+            "or from a wafer, group or frame of the same name."
+        )
+    is_own = dataset.record.name == bundle.record.origin.dataset
+    if is_own and (dataset.table.split.iloc[rows] == "validation").any():
+        verdict.append(
+            "Its review thresholds were set on the validation split, which flatters them."
+        )
+    scored = {"dataset": dataset.title, "split": split, "images": len(rows), "left_out": left_out}
+    return found | scored | {"baseline": vars(baseline), "verdict": verdict}
+
+
+def _judged(bundle: Bundle, dataset: Dataset, rows: Rows) -> tuple[Scorecard, dict[str, Any]]:
+    answers, record = predict_rows(bundle, dataset, rows), bundle.record
+    card = scorecard(record, dataset, rows, [answer.label for answer in answers])
+    automatic = np.array([not answer.review for answer in answers])
+    return card, {
+        "model": record.name,
+        "version": None if bundle.is_of_a_run else record.version,
+        "metrics": card.scores(),
+        "classes": card.per_class(automatic),
+        "confusion": card.confusion(),
+        "automatic": card.automatic(automatic),
+        "review_share": float(np.mean(~automatic)),
     }
+
+
+def _title(bundle: Bundle) -> str:
+    return bundle.record.name + f"@{bundle.record.version}" * (not bundle.is_of_a_run)
+
+
+def _headline(found: dict[str, Any], images: int, scope: str) -> str:
+    scores, automatic = found["metrics"], found["automatic"]
+    text = (
+        f"On {images:,} {scope} images, {found['model']} has {scores['accuracy']:.1%} accuracy and "
+        f"{scores['macro_f1']:.1%} macro F1."
+    )
+    if automatic["precision"] is None:
+        return f"{text} It marks them all for review."
+    low, high = automatic["precision_interval"]
+    return (
+        f"{text} It handles {automatic['share']:.1%} automatically, and "
+        f"{automatic['precision']:.1%} of those are right (95% interval {low:.1%} to {high:.1%})."
+    )
+
+
+def paired_verdict(first: str, second: str, lead: Interval) -> str:
+    if lead.low is None:
+        return f"One wafer or group gives no verdict on {first} against {second}."
+    text = comparison(first, second, lead, "macro F1")
+    return text.replace("the", "The", 1) if text.startswith("the ") else text
+
+
+def _labelled(dataset: Dataset, split: str) -> Rows:
+    return np.flatnonzero(dataset.labels >= 0) if split == "all" else dataset.labelled(split)
 
 
 def unseen_rows(bundle: Bundle, dataset: Dataset, split: str) -> Rows:
     """The split's labelled rows, less the blocks that the model learnt from."""
-    record, rows = bundle.record, dataset.labelled(split)
+    record, rows = bundle.record, _labelled(dataset, split)
     for view in (view for view in record.views if view not in dataset.record.views):
         raise UserError(f"{record.name} needs the view {view!r}, which {dataset.title} lacks.")
     if not len(rows):
@@ -85,52 +142,6 @@ def predict_rows(bundle: Bundle, dataset: Dataset, rows: Rows) -> list[Predictio
     return [answer for step in answers for answer in step]
 
 
-def scores_by_name(
-    card: ModelCard, dataset: Dataset, rows: Rows, predictions: list[str]
-) -> dict[str, float]:
-    """A class that the model does not know counts as an error."""
-    truth = [card.class_of(label) for label in dataset.table.label.iloc[rows]]
-    classes, codes = np.unique(truth + predictions, return_inverse=True)
-    return scores(codes[: len(truth)], codes[len(truth) :], len(classes))
-
-
-_MEASURE = "macro_f1"
-
-
-class RefusedError(UserError):
-    """The current version stays."""
-
-
-def check_is_no_worse(
-    candidate: BundleRecord, predictions: dict[int, str], current: Bundle, dataset: Dataset
-) -> None:
-    """Both are scored on the candidate's validation images that neither learnt from.
-
-    `predictions` are the candidate's, by row.
-    """
-
-    def refuse(cause: str) -> RefusedError:
-        return RefusedError(
-            f"Not promoted: {cause}. Version {current.record.version} stays; "
-            "`defectfarm promote --force` overrides this."
-        )
-
-    if lacking := sorted(set(current.record.known_classes) - set(candidate.known_classes)):
-        raise refuse(f"the candidate has not learnt {', '.join(map(repr, lacking))}")
-    if len({candidate.class_of(name) for name in dataset.table.label[list(predictions)]}) < 2:
-        raise refuse("there are no unseen validation labels to compare the two on")
-    try:
-        rows = unseen_rows(current, dataset, "validation")
-        theirs = [answer.label for answer in predict_rows(current, dataset, rows)]
-    except UserError as error:
-        cause = str(error).removesuffix(".")
-        raise refuse(f"the current version cannot be scored on these images ({cause})") from error
-    new = scores_by_name(candidate, dataset, rows, [predictions[row] for row in rows])[_MEASURE]
-    old = scores_by_name(current.record, dataset, rows, theirs)[_MEASURE]
-    if new < old:
-        raise refuse(
-            f"its macro F1 is {new:.4f} against {old:.4f}, on the {len(rows):,} validation "
-            f"images of {dataset.title}"
-            + f" that neither learnt from ({len(predictions) - len(rows):,} are left out)"
-            * (len(rows) < len(predictions))
-        )
+def scorecard(card: ModelCard, dataset: Dataset, rows: Rows, answered: list[str]) -> Scorecard:
+    defects = dataset.table[["label", "block"]].iloc[rows]
+    return Scorecard.of([*map(card.class_of, defects.label)], answered, defects.block)

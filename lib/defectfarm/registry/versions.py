@@ -1,29 +1,34 @@
-"""Changes to a promoted model that need no run: going back, and moving the review threshold."""
+"""Changes to a promoted model that need no run: going back, and changing what is reviewed."""
+
+from typing import Any
 
 from defectfarm.errors import UserError
-from defectfarm.registry.bundles import Bundle, record_change
+from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.history import Change
 from defectfarm.registry.predictor import Predictor
-from defectfarm.registry.review import EVIDENCE, Evidence, Review
+from defectfarm.registry.review import Review
 from defectfarm.workspace.records import now
 from defectfarm.workspace.storage import unique_stamp
 
 
-def rollback(name: str) -> Bundle:
+def rollback(name: str, change: Change) -> Bundle:
     *earlier, current = Bundle.standing_versions(name)
     if not earlier:
         raise UserError(f"{name} has no earlier version to go back to.")
     previous = Bundle.open(name, earlier[-1])
     Predictor.open(previous)  # never go back to one that does not load
-    record_change(Bundle.model_folder(name), "withdraw", current)
+    change.record(Bundle.model_folder(name), "withdraw", current)
     return previous
 
 
-def set_review(name: str, precision: float | None, below: float | None) -> Bundle:
+def set_review(name: str, asked: dict[str, Any], change: Change) -> Bundle:
     """As a new version with the same weights, so that a pinned version's answers never change."""
     current = Bundle.open(name)
-    if precision is not None and not current.record.calibrated:
+    if all(value is None for value in asked.values()):
+        raise UserError("Say what to change: a precision, a threshold, killers or a share.")
+    if asked["precision"] is not None and not current.record.calibrated:
         raise UserError(f"{name} is uncalibrated: it had no validation labels. Use --below.")
-    review = Review.fit(Evidence.model_validate_json(current.read(EVIDENCE)), precision, below)
+    review = Review.fit(current.evidence(), current.record.review.policy.changed(**asked))
     changes = {"review": review, "version": unique_stamp(), "created": now()}
     files = {file: current.read(file) for file in current.record.checksums}
-    return Bundle.publish(current.record.model_copy(update=changes), files)
+    return Bundle.of(current.record.model_copy(update=changes), files).publish(change)

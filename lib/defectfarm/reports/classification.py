@@ -7,7 +7,8 @@ from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.evaluation.predictions import SplitPredictions
 from defectfarm.evaluation.verdicts import percent
-from defectfarm.reports.page import Cell, Gallery, Picture, Section, Table
+from defectfarm.reports.confusion import confusion_blocks
+from defectfarm.reports.page import Gallery, Picture, Section, Table
 
 _ERRORS_SHOWN = 32
 
@@ -50,13 +51,11 @@ def recall_section(answers: SplitPredictions) -> Section:
 
 
 def confusion_section(answers: SplitPredictions) -> Section:
-    tables = []
-    for method in answers.predictions:
-        rows: list[list[str | Cell]] = [
-            [name, *(Cell(f"{round(n, 1):g}", n / max(row.sum(), 1)) for n in row)]
-            for name, row in zip(answers.classes, answers.confusions(method).mean(0), strict=True)
-        ]
-        tables.append(Table(["True ↓  answered →", *answers.classes], rows, method))
+    tables = [
+        table
+        for method in answers.predictions
+        for table in confusion_blocks(answers.classes, answers.confusions(method).mean(0), method)
+    ]
     return Section("Confusion matrix", ["Images, as a mean over seeds.", *tables])
 
 

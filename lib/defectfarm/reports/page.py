@@ -3,11 +3,15 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from defectfarm.data import images
+from defectfarm.data.exports import drafted
+
+COLOURS = ["#1f6fb5", "#e07b00", "#1b9e77", "#c8375d", "#7a5cc0", "#7a6a55", "#17a5c4", "#9a9a00"]
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,21 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Bar:
+    text: str
+    length: float
+    """From 0 to 1."""
+
+
+@dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Sequence[Sequence[str | Cell]]
+    rows: Sequence[Sequence[str | Cell | Bar]]
     caption: str = ""
+    is_text: bool = False
+    """Its cells are sentences, and wrap."""
+    is_matrix: bool = False
+    """It scrolls under fixed headers."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,7 @@ class Picture:
 @dataclass(frozen=True)
 class Gallery:
     pictures: Sequence[Picture]
+    is_large: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,3 +90,7 @@ class Report:
         )
         page = templates.get_template("page.html")
         return page.render(report=self, facts=facts, job=job, synthetic=synthetic)
+
+    def write(self, path: Path, facts: dict[str, str], synthetic: bool = False) -> None:
+        with drafted(path) as draft:
+            draft.write_text(self.html(facts, "", synthetic), "utf-8", "backslashreplace")

@@ -11,11 +11,10 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from defectfarm.reports.page import Picture
+from defectfarm.reports.page import COLOURS, Picture
 
-_COLOURS = ["#1f6fb5", "#e07b00", "#1b9e77", "#c8375d", "#7a5cc0", "#7a6a55", "#17a5c4", "#9a9a00"]
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": f"cycler(color={_COLOURS})",
+    "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": "medium",

@@ -11,11 +11,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from defectfarm import __version__
 from defectfarm.serving import openapi, v1, v2
 from defectfarm.serving.service import Service
+from defectfarm.serving.settings import Logging
 from defectfarm.web.access import check_access
 from defectfarm.web.errors import answer_errors
 
 
-def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
+def build_app(key_digest: bytes | None, settings: Logging) -> FastAPI:
     # FastAPI's own documentation page would load its scripts from the internet.
     app = FastAPIOffline(
         redoc_url=None,
@@ -23,7 +24,7 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
         version=__version__,
         swagger_ui_parameters={"validatorUrl": None},
     )
-    service = Service(log_bytes)
+    service = app.state.service = Service(settings)
 
     async def access(request: Request) -> None:
         check_access(request, key_digest)
@@ -63,6 +64,6 @@ def build_app(key_digest: bytes | None, log_bytes: int) -> FastAPI:
 
     @app.get("/metrics", tags=["health"], dependencies=guarded)
     def metrics() -> Response:
-        return Response(service.metrics.of_all_replicas(), media_type=CONTENT_TYPE_LATEST)
+        return Response(service.all_metrics(), media_type=CONTENT_TYPE_LATEST)
 
     return app

@@ -1,13 +1,16 @@
 """Prometheus metrics. Replicas leave theirs with the gateway, so any can answer for all."""
 
 import secrets
+from contextlib import suppress
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
+from defectfarm.errors import UserError
 from defectfarm.serving import gateway
 
 _GATEWAY_SECONDS = 10
+_ALARM_HOURS = 1
 _BUCKETS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
@@ -56,3 +59,25 @@ class Metrics:
                 for sample, labels, value in samples:
                     family.add_sample(sample, labels | {"replica": replica}, value)
         return list(merged.values())
+
+
+def alarm_gauges(models: list[str]) -> bytes:
+    """From the counts that all replicas and `watch` have stored."""
+    from defectfarm.monitoring import alarms, windows  # SciPy is slow to import
+
+    registry = CollectorRegistry()
+    of_hour, of_lots = (
+        Gauge(name, meaning, ["model", "kind"], namespace="defectfarm", registry=registry)
+        for name, meaning in (
+            ("alarm", "1 if the last hour's answers raise it"),
+            ("lots_with_alarm", "The last hour's lots that raise it"),
+        )
+    )
+    for model in models:
+        with suppress(UserError):  # the other metrics are still worth having
+            found = windows.judge(model, windows.counted(model, _ALARM_HOURS))
+            raised = [{a["kind"] for a in one["alarms"]} for one in (found, *found["lots"])]
+            for kind in alarms.KINDS:
+                of_hour.labels(model, kind).set(kind in raised[0])
+                of_lots.labels(model, kind).set(sum(kind in kinds for kinds in raised[1:]))
+    return generate_latest(registry)

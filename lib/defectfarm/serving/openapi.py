@@ -8,6 +8,7 @@ from typing import Any
 from defectfarm.registry.bundles import BundleRecord
 from defectfarm.serving.service import VIEW_PREFIX
 from defectfarm.serving.settings import MAX_IMAGES
+from defectfarm.serving.traces import FIELDS
 
 _FILE = {"type": "string", "format": "binary"}
 _PLACES = {"type": "array", "items": {"type": "number"}}
@@ -20,6 +21,15 @@ _POSITION = [
         "description": "The defect's place in the frame: one for each image, or several in one.",
     }
     for name in ("pixel_x", "pixel_y")
+]
+_TRACE = [
+    {
+        "name": name,
+        "in": "query",
+        "schema": {"type": "array", "items": {"type": "string"}},
+        "description": "Echoed and logged. Give it once, or once for each defect.",
+    }
+    for name in FIELDS
 ]
 _FILES = {"type": "array", "items": _FILE, "maxItems": MAX_IMAGES}
 _FORM = {"type": "object", "required": ["file"], "properties": {"file": _FILES}}
@@ -56,6 +66,7 @@ _PREDICTION = {
         "label": {"type": ["string", "null"]},
         "confidence": {"type": ["number", "null"]},
         "review": {"type": "boolean", "description": "True when a person should look."},
+        "reason": {"type": "string", "description": "Why, if `review` is true."},
         "unfamiliar": {"type": "boolean", "description": "It is unlike the training data."},
         "probabilities": {"type": "object", "additionalProperties": {"type": "number"}},
         "error": {"type": "string", "description": "Why this image has no label."},
@@ -79,10 +90,10 @@ def _body(content: dict[str, Any]) -> dict[str, Any]:
 
 PINNED: dict[str, Any] = {"parameters": _VERSION}
 PREDICT = _body({"multipart/form-data": _FORM, "application/octet-stream": _FILE}) | {
-    "parameters": _POSITION,
+    "parameters": _POSITION + _TRACE,
     "responses": {"200": {"content": {"application/json": {"schema": _REPLY}}}},
 }
-PINNED_PREDICT = PREDICT | {"parameters": _VERSION + _POSITION}
+PINNED_PREDICT = PREDICT | {"parameters": _VERSION + _POSITION + _TRACE}
 INFER = _body({"application/json": _TENSORS})
 
 

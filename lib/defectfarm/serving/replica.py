@@ -55,7 +55,8 @@ class Replica:
         startup.keep_replica_on_loopback()
         if ray.get_gpu_ids():
             check_gpu()
-        app = build_app(key_digest, int(settings.log_mb * 1e6))
+        app = build_app(key_digest, settings)
+        self._flush = app.state.service.flush
         self._admission = Admission(app, settings.request_timeout_s)
         host, secret = ray.util.get_node_ip_address(), secrets.token_bytes(_SECRET_BYTES)
         listener = listening(host, 0)
@@ -81,6 +82,7 @@ class Replica:
                     await self._withdraw()
                     await asyncio.sleep(0.1)  # for the connections that it has just made
             await asyncio.to_thread(self._server.stop)
+            await asyncio.to_thread(self._flush)
 
 
 async def _keep_offering(gateway: Any, backend: Backend, key_digest: bytes | None) -> None:

@@ -2,22 +2,26 @@
 
 import asyncio
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
 
 from defectfarm.data import images
 from defectfarm.data.preprocessing import MAIN_VIEW, Position
 from defectfarm.errors import LimitError, UserError
+from defectfarm.monitoring.counts import LiveCounts
 from defectfarm.registry.bundles import ModelCard
-from defectfarm.registry.predictor import Answers, Crop, Predictor, named
+from defectfarm.registry.predictor import Answers, Crop, Predictor, cropped, named
 from defectfarm.serving.batching import Batcher, joins_requests
 from defectfarm.serving.loaded_models import LoadedModels
 from defectfarm.serving.log_buffer import LogBuffer
-from defectfarm.serving.metrics import Metrics
-from defectfarm.serving.settings import MAX_PIXELS, check_count
+from defectfarm.serving.metrics import Metrics, alarm_gauges
+from defectfarm.serving.settings import MAX_PIXELS, Logging, check_count
+from defectfarm.serving.traces import Trace, traces
 
 _SECONDS_BETWEEN_CHORES = 1
 _SMALL_BYTES = 2**17
@@ -38,6 +42,7 @@ class Upload:
     """The defect's own image is first."""
     places: list[Position | None]
     """One for each defect in it."""
+    traces: tuple[Trace, ...] = ()
 
 
 Read = Callable[[], list[Upload]]
@@ -84,6 +89,11 @@ def with_places(
     ]
 
 
+def with_traces(uploads: list[Upload], given: Iterable[tuple[str, str]]) -> list[Upload]:
+    found = iter(traces(given, sum(len(upload.places) for upload in uploads)))
+    return [replace(one, traces=tuple(islice(found, len(one.places)))) for one in uploads]
+
+
 def _is_one_small_image(uploads: list[Upload]) -> bool:
     """A small file can hold a large frame."""
     if len(uploads) > 1 or len(uploads[0].places) > 1:
@@ -116,7 +126,7 @@ def _cropped(predictor: Predictor, upload: Upload, room: int) -> tuple[list[Crop
             cost += 0 if isinstance(error, LimitError) else _pixels_in_file(content)
             where = "" if view == MAIN_VIEW else f"{VIEW_PREFIX}{view}: "
             return [type(error)(f"{where}{error}")] * len(upload.places), cost
-    return predictor.crops(frames[MAIN_VIEW], upload.places, frames), cost
+    return cropped(predictor.record.preprocessing, frames[MAIN_VIEW], upload.places, frames), cost
 
 
 def _crops(predictor: Predictor, read: Read) -> list[Crop | UserError]:
@@ -132,9 +142,9 @@ def _crops(predictor: Predictor, read: Read) -> list[Crop | UserError]:
 
 
 class Service:
-    def __init__(self, log_bytes: int) -> None:
-        self.library, self.metrics, self._log = LoadedModels(), Metrics(), LogBuffer(log_bytes)
-        self._batcher = Batcher()
+    def __init__(self, settings: Logging) -> None:
+        self.library, self.metrics, self._log = LoadedModels(), Metrics(), LogBuffer(settings)
+        self._batcher, self._counts = Batcher(), LiveCounts()
         self._quick_version: dict[str, str] = {}
         self.library.refresh()
         threading.Thread(target=self._do_chores, daemon=True).start()
@@ -162,20 +172,32 @@ class Service:
         return answers
 
     def _named(self, predictor: Predictor, read: Read, predicted: Answers) -> Answers:
-        asked = [(upload, place) for upload in read() for place in upload.places]
-        answers = [
-            named(upload.name, place, answer)
-            for (upload, place), answer in zip(asked, predicted, strict=True)
-        ]
-        for (upload, _), answer in zip(asked, answers, strict=True):
-            self._log.add(predictor.record, upload.views, answer)
+        answers, left = [], iter(predicted)
+        for upload in read():
+            frame = secrets.token_hex(4)
+            for place, trace in zip(upload.places, upload.traces, strict=True):
+                answers.append(answer := named(upload.name, place, trace | next(left)))
+                if signals := answer.pop("signals"):
+                    self._counts.add(predictor.record, answer, signals, frame)
+                self._log.add(predictor.record, upload.views.copy, answer)
         return answers
+
+    def all_metrics(self) -> bytes:
+        self.flush()
+        return self.metrics.of_all_replicas() + alarm_gauges(list(self.library.current))
+
+    def flush(self) -> None:
+        _attempt(self._counts.write, self._log.write)
 
     def _do_chores(self) -> None:
         while True:
             time.sleep(_SECONDS_BETWEEN_CHORES)
-            for chore in (self.library.refresh, self.metrics.publish, self._log.write):
-                try:
-                    chore()
-                except Exception:  # one failure must not end the following of promotions
-                    logging.getLogger("ray.serve").exception("A background task failed.")
+            _attempt(self.library.refresh, self.metrics.publish, self.flush)
+
+
+def _attempt(*chores: Callable[[], None]) -> None:
+    for chore in chores:
+        try:
+            chore()
+        except Exception:  # one failure must not end the following of promotions
+            logging.getLogger("ray.serve").exception("A background task failed.")

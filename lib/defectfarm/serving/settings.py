@@ -1,6 +1,6 @@
-"""How the endpoint is run, and the limits that it states."""
+"""How the endpoint and `watch` are run, and the limits of a request."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
@@ -17,7 +17,21 @@ UPLOAD_SECONDS = 2
 RETRY_SECONDS = 1
 
 
-class Serving(Settings):
+class Logging(Settings):
+    log_mb: float = Field(0, ge=0)
+    """Room for each model's log of answers and queued images. 0 keeps none."""
+    audit_share: float = Field(0.01, ge=0, le=1)
+    """Of the accepted answers, those that join the review queue at random."""
+
+    @classmethod
+    def checked(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise UserError(explain(error)) from error
+
+
+class Serving(Logging):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     replicas: int | None = Field(None, ge=1, le=1000)
@@ -29,15 +43,15 @@ class Serving(Settings):
     """How long the load stays low before replicas stop."""
     wait_minutes: float = Field(15, gt=0)
     """How long the replicas may take to start, with the nodes that they need."""
-    log_mb: float = Field(0, ge=0)
-    """Room for each model's log of answers and marked images. 0 keeps none."""
 
-    @classmethod
-    def checked(cls, values: dict[str, Any]) -> Serving:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            raise UserError(explain(error)) from error
+
+class Watching(Logging):
+    settle: float = Field(2, ge=0)
+    """The seconds for which a lot's files must be unchanged before it is delivered."""
+    patience: float = Field(60, ge=0)
+    """The same, before a lot that cannot be read is set aside."""
+    skip_bad_rows: bool = False
+    once: bool = False
 
 
 def check_count(images: int) -> None:

@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from defectfarm.errors import LimitError, UserError
 from defectfarm.serving.settings import check_count
+from defectfarm.serving.traces import FIELDS, as_one_line
 from defectfarm.settings import explain
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -54,11 +55,22 @@ class _Output(BaseModel):
     parameters: _Parameters = _Parameters()
 
 
+class _RequestParameters(_Parameters):
+    lot: str | int = ""
+    wafer: str | int = ""
+    step: str | int = ""
+    tool: str | int = ""
+
+
 class Inference(BaseModel):
     id: str | None = None
-    parameters: _Parameters = _Parameters()
+    parameters: _RequestParameters = _RequestParameters()
     inputs: list[_Input] = Field(max_length=32)
     outputs: list[_Output] | None = Field(None, max_length=16)
+
+    def trace(self) -> list[tuple[str, str]]:
+        given = vars(self.parameters) | {"id": as_one_line(self.id or "")}
+        return [(name, str(given[name])) for name in FIELDS]
 
 
 def read_request(body: bytes, header_length: str | None) -> tuple[Inference, dict[str, Tensor]]:

@@ -18,8 +18,10 @@ from defectfarm.serving.service import (
     Upload,
     further_views,
     with_places,
+    with_traces,
 )
 from defectfarm.serving.settings import check_count
+from defectfarm.serving.traces import FIELDS
 from defectfarm.web.bodies import read_body, read_form
 
 _AXES = ("pixel_x", "pixel_y")
@@ -65,7 +67,7 @@ def _uploads(model: ModelCard, request: Request, body: bytes) -> list[Upload]:
     files: list[tuple[str, Content]] = [("image", body)]
     views: list[tuple[str, Content]] = []
     if (kind := request.headers.get("content-type", "")).lower().startswith("multipart/form-data"):
-        files, parts_a_defect = [], len(model.views) + len(_AXES)
+        files, parts_a_defect = [], len(model.views) + len(_AXES) + len(FIELDS)
         for part in read_form(kind, body, lambda count: check_count(count // parts_a_defect)):
             if part.name.startswith(VIEW_PREFIX):
                 views.append((part.name, part.content))
@@ -74,14 +76,15 @@ def _uploads(model: ModelCard, request: Request, body: bytes) -> list[Upload]:
             else:
                 fields.append((part.name, part.content.decode(errors="replace")))
     # A misspelt position would otherwise be answered from the wrong place.
-    for name in {name for name, _ in fields} - set(_AXES):
-        raise UserError(f"{name!r} is neither a file, pixel_x nor pixel_y.")
+    for name in {name for name, _ in fields} - {*_AXES, *FIELDS}:
+        raise UserError(f"{name!r} is neither a file nor one of {', '.join(_AXES + FIELDS)}.")
     xs, ys = ([text for name, text in fields if name == axis] for axis in _AXES)
     if len(xs) != len(ys):
         raise UserError("pixel_x and pixel_y must be given together.")
     places = [*map(_position, xs, ys, strict=True)]
     further = further_views(model, views, len(files))
-    return with_places(files, places if any(places) else [], further)
+    uploads = with_places(files, places if any(places) else [], further)
+    return with_traces(uploads, (field for field in fields if field[0] in FIELDS))
 
 
 def _position(x: str, y: str) -> Position | None:

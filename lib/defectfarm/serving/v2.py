@@ -21,6 +21,7 @@ from defectfarm.serving.service import (
     Upload,
     further_views,
     with_places,
+    with_traces,
 )
 from defectfarm.serving.settings import check_count
 from defectfarm.serving.tensors import (
@@ -86,7 +87,7 @@ def routes(service: Service) -> APIRouter:
         def read() -> list[Upload]:
             inference, inputs = read_request(body, request.headers.get(HEADER_LENGTH))
             parsed.append(inference)
-            return _uploads(predictor.record, inputs)
+            return with_traces(_uploads(predictor.record, inputs), inference.trace())
 
         outputs = _outputs(await service.answer(predictor, body, read), predictor.record.classes)
         header = {
@@ -148,5 +149,6 @@ def _outputs(answers: Answers, classes: list[str]) -> dict[str, Tensor]:
         "confidence": np.array([answer["confidence"] or 0 for answer in answers], np.float32),
         "probabilities": np.array(probabilities, np.float32).reshape(-1, len(classes)),
         "review": np.array([answer["review"] for answer in answers], bool),
+        "reason": np.array([answer.get("reason", "") for answer in answers], object),
         "error": np.array([answer.get("error", "") for answer in answers], object),
     }

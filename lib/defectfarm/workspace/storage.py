@@ -1,5 +1,6 @@
 """Paths in the workspace, which is a folder or a URI that `pyarrow.fs` can open."""
 
+import math
 import os
 import re
 import secrets
@@ -78,10 +79,19 @@ class Location:
 
     def children(self) -> list["Location"]:
         """What the folder holds, in order of name, without files that are still being written."""
+        return [self / name for name in self._sizes()]
+
+    def _sizes(self) -> dict[str, int]:
         selector = fs.FileSelector(self.path, allow_not_found=True)
         found = self._do("read", lambda: self.filesystem.get_file_info(selector))
-        names = sorted(info.base_name for info in found)
-        return [self / name for name in names if not name.startswith(".")]
+        sizes = sorted((info.base_name, info.size or 0) for info in found)
+        return {name: size for name, size in sizes if not name.startswith(".")}
+
+    def keep_last(self, most_bytes: float, most_files: float = math.inf) -> None:
+        """Deletes the folder's first files, by name, until the rest are within both limits."""
+        for count, (name, size) in enumerate(reversed(self._sizes().items()), 1):
+            if (most_bytes := most_bytes - size) < 0 or count > most_files:
+                (self / name).delete()
 
     def files(self) -> list["Location"]:
         """This file, or those at any depth in this folder."""

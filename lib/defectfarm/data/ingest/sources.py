@@ -45,6 +45,10 @@ class Source:
     held: dict[str, InMemory] = field(default_factory=dict)
     """The images that were given in memory, by their names in the table."""
 
+    @property
+    def title(self) -> str:
+        return ", ".join(map(str, self.named)) or "given in Python"
+
     def refuse(self, rows: pd.Series, cause: str | pd.Series) -> None:
         """Marks the rows that the mask picks. Each keeps its first problem."""
         if rows.any():

@@ -17,6 +17,7 @@ RECORDS = {
     "diepitch",
     "dieorigin",
     "samplecenterlocation",
+    "areapertest",
 }
 Header = dict[str, list[str]]
 """The values of each of `RECORDS`. One that the file lacks has none."""
@@ -42,6 +43,8 @@ class Geometry(TypedDict):
     die_origin: list[float] | None
     centre: list[float] | None
     """Of the wafer, from the corner of die 0, 0."""
+    area: float | None
+    """In mm², that its last test inspected."""
 
 
 class WaferFacts(TypedDict):
@@ -79,6 +82,7 @@ def wafer_facts(lot: str, wafer: str, header: Header, per_millimetre: float) -> 
             "die_pitch": lengths("diepitch"),
             "die_origin": lengths("dieorigin"),
             "centre": lengths("samplecenterlocation"),
+            "area": area / per_millimetre**2 if (area := _number(header["areapertest"])) else None,
         },
     }
 
@@ -88,6 +92,13 @@ def _pair(values: list[str]) -> list[float]:
         if len(values) == 2 and all(abs(float(value)) < 1e15 for value in values):
             return [*map(float, values)]
     return []
+
+
+def _number(values: list[str]) -> float | None:
+    with suppress(ValueError):
+        if len(values) == 1 and 0 < float(values[0]) < 1e20:
+            return float(values[0])
+    return None
 
 
 def _diameter(size: list[float], per_millimetre: float) -> float | None:

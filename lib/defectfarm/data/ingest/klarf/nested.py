@@ -60,6 +60,8 @@ class _Reader:
             self.klarf.notes.append(
                 f"the wafer {tokens.text(wafer.first_token + 2)} has no DefectList"
             )
+        if kind == "testrecord" and wafer and "areapertest" in fields:
+            wafer.header["areapertest"] = fields["areapertest"]
         for held in self.klarf.wafers[inside:]:  # a lot's fields may come after its wafers
             held.header = fields | held.header
         return at + 1

@@ -1,0 +1,80 @@
+"""Brings the defects that models have queued into their data set, and reads the audits back."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from defectfarm.console.event_log import EventLog
+from defectfarm.data.defects import METADATA
+from defectfarm.data.ingest.importing import ImportOptions, store
+from defectfarm.data.ingest.reading import read_sources
+from defectfarm.data.store.datasets import Dataset
+from defectfarm.errors import StorageError, UserError
+from defectfarm.evaluation import bounds
+from defectfarm.evaluation.verdicts import counted
+from defectfarm.monitoring import prediction_log
+from defectfarm.registry.bundles import Bundle
+
+_COLUMNS = ["queued_by", "reason", "predicted", "confidence"]
+
+
+def take_in(name: str) -> list[str]:
+    """Adds the queues of the data set's models to its train split, and says what happened."""
+    notes = []
+    for model in filter(prediction_log.exists, Bundle.names()):
+        if Bundle.open(model).record.origin.dataset == name:
+            with tempfile.TemporaryDirectory() as folder:
+                exported = prediction_log.export(model, Path(folder))
+                manifests = [exported["manifest"], *exported.get("other_manifests", [])]
+                for manifest in manifests if exported["images"] else ():
+                    notes += _add(name, model, Path(manifest))
+    return notes
+
+
+def _add(name: str, model: str, manifest: Path) -> list[str]:
+    try:
+        source = read_sources([manifest], views=Dataset.open(name).record.views)
+        added = store(source, name, ImportOptions(skip_bad_rows=True, add=True))[1].added
+    except StorageError:
+        raise
+    except UserError as error:
+        return [f"Defects that {model} queued stay in its log. {error}"]
+    notes = [f"{counted(added, 'defect')} from the review queue of {model} joined {name}."]
+    left = source.table.problem[source.table.problem != ""]
+    if len(left):
+        notes.append(
+            f"The log of {model} keeps {counted(len(left), 'defect')} that cannot join the train "
+            f"split. For the first, {left.iloc[0]}."
+        )
+    return notes[not added :]
+
+
+def queued(dataset: Dataset) -> pd.DataFrame:
+    """The train split's rows that came from a review queue, with what their model said."""
+    table = dataset.table.reindex(columns=[METADATA + name for name in _COLUMNS], fill_value="")
+    table = table.set_axis(_COLUMNS, axis=1)
+    rows = table[(table.queued_by != "") & (dataset.table.split == "train")]
+    return rows.assign(confidence=pd.to_numeric(rows.confidence, "coerce").fillna(0))
+
+
+def audit(bundle: Bundle) -> dict[str, Any]:
+    """How often people agreed with the accepted answers that were drawn at random."""
+    record = bundle.record
+    if not Dataset.exists(record.origin.dataset):
+        return {"labelled": 0, "precision": None, "precision_interval": None}
+    log = EventLog(dataset := Dataset.open(record.origin.dataset))
+    rows = queued(dataset)
+    rows = rows[(rows.queued_by == record.name) & (rows.reason == "audit")]
+    rows = rows[log.labels[rows.index] != ""]
+    if rows.empty:
+        return {"labelled": 0, "precision": None, "precision_interval": None}
+    pairs = zip(rows.predicted, log.labels[rows.index], strict=True)
+    right = [
+        given == log.present_name(said) or record.class_of(given) == said for said, given in pairs
+    ]
+    found = bounds.interval(np.array(right), pd.factorize(dataset.table.block[rows.index])[0])
+    interval = [found.low, found.high]
+    return {"labelled": len(rows), "precision": found.mean, "precision_interval": interval}

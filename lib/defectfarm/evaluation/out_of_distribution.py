@@ -1,0 +1,112 @@
+"""Tells crops that are unlike the training data: blank, saturated, noise, another product.
+
+Every model gets statistics of light, contrast, grain and colour. Some add their own embedding.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from defectfarm.data.preprocessing import Pixels
+from defectfarm.evaluation.metrics import Floats
+
+_SIDE = 32
+_USUAL_SHARE = 0.99
+_ALLOWANCE = 1.25
+
+
+Descriptors = dict[str, Floats]
+"""Ways to describe some crops, each with one row a crop."""
+
+
+def descriptors(views: Sequence[Pixels], embedding: Floats | None) -> Descriptors:
+    """`views` are those of the same crops."""
+    found = {"statistics": np.hstack([statistics(view) for view in views])}
+    return found | ({} if embedding is None else {"embedding": embedding})
+
+
+def richest(found: Descriptors) -> Floats:
+    return found.get("embedding", found["statistics"])
+
+
+def brightness_and_detail(found: Descriptors) -> tuple[list[float], list[float]]:
+    """Of the main view. Blur takes fine detail away, and noise adds to it."""
+    return found["statistics"][:, 0].tolist(), found["statistics"][:, 2].tolist()
+
+
+def is_flat(pixels: Pixels) -> NDArray[np.bool_]:
+    """A fault of the camera, however many such images were trained on."""
+    rows = pixels.reshape(len(pixels), pixels.shape[1], -1)
+    return np.asarray(
+        (rows == rows[:, :1]).all((1, 2)) & (pixels[:, 0] == pixels[:, 0, :1]).all((1, 2))
+    )
+
+
+@dataclass(frozen=True)
+class OutOfDistribution:
+    """Tests one descriptor against those of the training crops."""
+
+    references: Floats
+    """Training crops."""
+    limit: float
+    """How far from the nearest of them a crop may be."""
+
+    @classmethod
+    def fit(cls, references: Floats, blocks: Floats) -> Self:
+        """Each crop is measured against other wafers or groups only, as a new one will be."""
+        distances = cls(references, 0)._distances(references)
+        blocks = blocks if len(set(blocks)) > 1 else np.arange(len(blocks), dtype=float)
+        nearest = np.where(blocks[:, None] == blocks, np.inf, distances).min(1)
+        usual = np.quantile(nearest, _USUAL_SHARE) if len(blocks) > 1 else 0
+        return cls(references, max(1.0, _ALLOWANCE * float(usual)))
+
+    def is_far(self, found: Floats) -> NDArray[np.bool_]:
+        return np.asarray(self._distances(found).min(1) > self.limit)
+
+    @cached_property
+    def _scaled(self) -> tuple[Floats, Floats, Floats, Floats]:
+        centre, spread = self.references.mean(0), self.references.std(0) + 0.03
+        scaled = (self.references - centre) / spread
+        return centre, spread, np.ascontiguousarray(scaled.T), np.square(scaled).sum(1)
+
+    def _distances(self, found: Floats) -> Floats:
+        centre, spread, references, lengths = self._scaled
+        scaled = (found - centre) / spread
+        squares = np.square(scaled).sum(1, keepdims=True) + lengths - 2 * scaled @ references
+        return np.asarray(np.sqrt(squares.clip(0)))
+
+
+def unfamiliar(
+    known: dict[str, OutOfDistribution], crops: Pixels, found: Descriptors
+) -> list[bool]:
+    """`crops` are those of the main view."""
+    far = (known[name].is_far(described) for name, described in found.items())
+    return list(np.any([is_flat(crops), *far], 0).tolist())
+
+
+def statistics(pixels: Pixels) -> Floats:
+    """From a grid of pixels and their neighbours, since the endpoint pays for it on each image."""
+    count, step = len(pixels), max(1, pixels.shape[1] // _SIDE)
+    grid = pixels[:, :-1:step, :-1:step]
+    planes = np.moveaxis(grid, 3, 1).reshape(count, grid.shape[3], -1).astype(np.float32)
+    middle = pixels.shape[3] // 2  # green, or grey
+    plane = planes[:, middle]
+    neighbours = (pixels[:, 1::step, :-1:step, middle], pixels[:, :-1:step, 1::step, middle])
+    grain = sum(np.abs(other.reshape(count, -1) - plane).mean(1) for other in neighbours)
+    light = plane.mean(1)
+    contrast = np.abs(plane - light[:, None]).mean(1)
+    tints = planes.mean(2) - light[:, None]
+    return np.column_stack(
+        [
+            light / 255,
+            np.log(contrast + 0.5),
+            np.log((grain + 0.5) / (contrast + 0.5)),
+            (plane <= 2).mean(1),
+            (plane >= 253).mean(1),
+            tints[:, [0, -1]] / 128,
+        ]
+    ).astype(np.float32)
