@@ -66,9 +66,11 @@ def answers(folder, name, bundle, blur=0):
         )
         file.write_bytes(pickle.dumps([vars(answer) for answer in found]))
     truth = dataset.table.iloc[rows].reset_index()
-    return pd.DataFrame(pickle.loads(file.read_bytes())).assign(
-        truth=truth.label, block=truth.block
-    )
+    found = pd.DataFrame(pickle.loads(file.read_bytes()))
+    # DeepPCB names a frame by its board first, and four boards are only in its test split.
+    boards = dataset.table.wafer.str.zfill(8).str[:5]
+    is_usual = boards.isin(boards[dataset.rows("train")]).to_numpy()[rows]
+    return found.assign(truth=truth.label, block=truth.block, is_of_a_known_board=is_usual)
 
 
 def alarms(bundle, known, new=None):
@@ -97,11 +99,18 @@ def new_classes(data, folder, name):
             {
                 "new_marked": new.review.mean(),
                 "known_marked": known.review.mean(),
+                "new_at_10_percent": (new.novelty > known.novelty.quantile(0.9)).mean(),
                 "auroc": roc_auc_score(found.truth == unseen, found.novelty),
                 "lots_with_new": with_new["any"],
                 "usual_lots": without["any"],
             }
         )
+        if len(own := known[known.is_of_a_known_board]) < len(known):
+            results[-1] |= {
+                "known_boards_marked": own.review.mean(),
+                "known_boards_with_new": alarms(bundle, own, new)["any"],
+                "known_boards_usual": alarms(bundle, own)["any"],
+            }
         show(data=name, unseen=unseen, **results[-1], with_new=with_new, without=without)
     show(data=name, mean=pd.DataFrame(results).mean().to_dict())
 
@@ -112,6 +121,7 @@ def drift(folder, name):
     accuracy, taken = (sharp.label == sharp.truth).mean(), sharp[~sharp.review]
     automatic = {"share": len(taken) / len(sharp), "precision": (taken.label == taken.truth).mean()}
     show(data=name, accuracy=accuracy, automatic=automatic, usual_lots=alarms(bundle, sharp))
+    show(data=name, known_boards_usual=alarms(bundle, sharp[sharp.is_of_a_known_board]))
     for radius in BLURS[name]:
         found = answers(folder, name, bundle, radius)
         loss = accuracy - (found.label == found.truth).mean()

@@ -63,9 +63,9 @@ def usual_of(defects):
         ((30, 30), (25, 20), 0.7, True),
     ],
 )
-def test_usual_lots_rarely_raise_one(held_out, lot, alikeness, is_named, draws=150):
+def test_usual_lots_rarely_raise_one(held_out, lot, alikeness, is_named):
     rng, raised = np.random.default_rng(0), []
-    for _ in range(draws // 5):
+    for _ in range(30):
         usual = usual_of(wafers(rng, *held_out, alikeness))
         lots = (summary(wafers(rng, *lot, alikeness), is_named) for _ in range(5))
         raised += [[alarm.kind for alarm in usual.findings(one).alarms] for one in lots]

@@ -20,7 +20,10 @@ SUSPECT_SHARE = 0.08
 _OWN_SHAPE = 0.3
 _RIDGE = 0.05
 _FEW_IMAGES = 20
-_SIGNATURE = 64
+_SIGNATURE = 128
+_SIGNATURE_RIDGE = 10
+"""Times `_RIDGE`."""
+_SURPRISE_IN_A_SIGNATURE, _GREATEST_SURPRISE = 0.2, 7
 _KNOTS = 200
 _BEYOND = 10
 
@@ -49,7 +52,8 @@ class ClassGaussians:
 
         whiteners = np.stack([whitener(residuals[labels == code]) for code in range(classes)])
         axes = np.random.default_rng(0).normal(size=(width, min(width, _SIGNATURE)))
-        projection = np.linalg.qr(axes).Q / spread[:, None]
+        evening = np.linalg.inv(np.linalg.cholesky(shared + _SIGNATURE_RIDGE * ridge)) / spread
+        projection = evening.T @ np.linalg.qr(axes).Q
         return cls(*(np.ascontiguousarray(a, np.float32) for a in (means, whiteners, projection)))
 
     def distances(self, embeddings: Floats, answered: Labels) -> Floats:
@@ -57,10 +61,12 @@ class ClassGaussians:
         pairs = zip(embeddings - self.means[answered], answered.tolist(), strict=True)
         return np.array([np.linalg.norm(self.whiteners[code] @ gap) for gap, code in pairs])
 
-    def signature(self, embedding: Floats) -> str:
-        """A short text from which likeness can be measured, and no image rebuilt."""
-        short = (embedding - self.means[0]) @ self.projection
-        return str(short.clip(-6e4, 6e4).astype("<f2").tobytes().hex())
+    def signature(self, embedding: Floats, surprises: Floats) -> str:
+        """A short text that is close to those of alike defects. It holds no image."""
+        short = (embedding - self.means.mean(0)) @ self.projection
+        direction = short / (np.linalg.norm(short) + 1e-9)
+        oddness = _SURPRISE_IN_A_SIGNATURE * np.minimum(surprises, _GREATEST_SURPRISE)
+        return str(np.append(direction, oddness).astype("<f2").tobytes().hex())
 
 
 def from_signatures(signatures: list[str]) -> Floats:
@@ -83,12 +89,24 @@ class Novelty:
         # Past all that was seen, the score still grows.
         return cls(gaussians, np.column_stack([knots, knots[:, -1] + _BEYOND]))
 
-    def scores(self, embeddings: Floats, probabilities: Floats) -> Floats:
-        """A surprise is minus the logarithm of the share of held-out defects that go further."""
-        distances, doubts = _distances_and_doubts(self.gaussians, embeddings, probabilities)
-        surprises, usual_distances, usual_doubts = self.knots
-        far = np.interp(distances, usual_distances, surprises)
-        return np.asarray(np.hypot(far, np.interp(doubts, usual_doubts, surprises)))
+    def _surprises(self, embeddings: Floats, probabilities: Floats) -> Floats:
+        """Each defect's two, whose length together is its novelty.
+
+        A surprise is minus the logarithm of the share of held-out defects that go further.
+        """
+        found = _distances_and_doubts(self.gaussians, embeddings, probabilities)
+        return np.array([np.interp(found[n], self.knots[n + 1], self.knots[0]) for n in (0, 1)]).T
+
+    def scores(
+        self, embeddings: Floats, probabilities: Floats, suspect_above: float
+    ) -> tuple[list[float], list[str | None]]:
+        """Each defect's novelty, and the signatures of those above the limit."""
+        surprises = self._surprises(embeddings, probabilities)
+        scores = np.hypot(*surprises.T).tolist()
+        return scores, [
+            self.gaussians.signature(embeddings[n], surprises[n]) if score > suspect_above else None
+            for n, score in enumerate(scores)
+        ]
 
     def to_bytes(self) -> bytes:
         knots = np.ascontiguousarray(self.knots)

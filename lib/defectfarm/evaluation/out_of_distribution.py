@@ -33,9 +33,19 @@ def richest(found: Descriptors) -> Floats:
     return found.get("embedding", found["statistics"])
 
 
-def brightness_and_detail(found: Descriptors) -> tuple[list[float], list[float]]:
-    """Of the main view. Blur takes fine detail away, and noise adds to it."""
-    return found["statistics"][:, 0].tolist(), found["statistics"][:, 2].tolist()
+def brightness_and_detail(crops: Pixels, found: Descriptors) -> Floats:
+    """Of the main view. Blur takes fine detail away, and noise adds to it.
+
+    Detail is measured by the Laplacian, since blur keeps the total slope of a hard edge.
+    """
+    step, plane = max(1, crops.shape[1] // _SIDE), crops[..., crops.shape[3] // 2]
+    before, at, after = slice(0, -2, step), slice(1, -1, step), slice(2, None, step)
+    laplacian = -4 * plane[:, at, at].astype(np.float32)
+    for rows, columns in ((before, at), (after, at), (at, before), (at, after)):
+        laplacian += plane[:, rows, columns]
+    energy = np.square(laplacian).sum((1, 2)) / max(laplacian[0].size, 1)
+    light, log_contrast = found["statistics"][:, :2].T
+    return np.array([light, np.log(energy + 0.25) / 2 - log_contrast]).T
 
 
 def is_flat(pixels: Pixels) -> NDArray[np.bool_]:

@@ -14,7 +14,12 @@ from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.evaluation.out_of_distribution import OutOfDistribution, descriptors, unfamiliar
+from defectfarm.evaluation.out_of_distribution import (
+    OutOfDistribution,
+    brightness_and_detail,
+    descriptors,
+    unfamiliar,
+)
 from defectfarm.models.classifier import Classifier
 from defectfarm.registry.bundles import ModelCard, SizeAndSpeed
 from defectfarm.registry.export import to_onnx
@@ -59,6 +64,7 @@ class Candidate:
             logits.append(outputs["logits"])
             described.append(descriptors(views := cut.by_view(pixels), outputs.get("embedding")))
             unusual += unfamiliar(ood_tests, views[0], described[-1])
+            described[-1]["light"] = brightness_and_detail(views[0], described[-1])
         return HeldOut(rows, np.concatenate(logits), unusual, _joined(described))
 
     def serving(self, pixels: Pixels) -> SizeAndSpeed:

@@ -15,7 +15,7 @@ from defectfarm.evaluation.novelty import (
     Novelty,
     limit_for,
 )
-from defectfarm.evaluation.out_of_distribution import Descriptors, brightness_and_detail, richest
+from defectfarm.evaluation.out_of_distribution import Descriptors, richest
 from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.evidence import Evidence
@@ -100,14 +100,14 @@ def describe_the_usual(
     embeddings = richest(validation)
     if len(evidence.right) < FEWEST_HELD_OUT or len(embeddings) < FEWEST_HELD_OUT:
         return None
-    evidence.brightness, evidence.detail = brightness_and_detail(validation)
+    evidence.brightness, evidence.detail = validation["light"].T.tolist()
     if gaussians is None:
         return None
     probabilities = np.array(evidence.probabilities[: len(embeddings)])
     novelty = Novelty.fit(gaussians, embeddings, probabilities)
-    evidence.novelty = novelty.scores(embeddings, probabilities).tolist()
-    suspects = np.flatnonzero(np.greater(evidence.novelty, suspect_above(evidence) or 0)).tolist()
-    evidence.signatures = {row: gaussians.signature(embeddings[row]) for row in suspects}
+    evidence.novelty = novelty.scores(embeddings, probabilities, np.inf)[0]
+    signatures = novelty.scores(embeddings, probabilities, suspect_above(evidence) or 0)[1]
+    evidence.signatures = {row: text for row, text in enumerate(signatures) if text}
     return novelty
 
 

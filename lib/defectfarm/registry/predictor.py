@@ -109,8 +109,12 @@ class Predictor:
         described = descriptors(views, outputs.get("embedding"))
         strange = unfamiliar(self.ood_tests, views[0], described)
         heatmaps = outputs.get("heatmap", [None] * len(pixels))
-        novelties, signatures = self._novelties(richest(described), probabilities)
-        signals = list(map(Signals, *brightness_and_detail(described), signatures))
+        novelties: Sequence[float | None] = [None] * len(pixels)
+        signatures: Sequence[str | None] = [None] * len(pixels)
+        if self.novelty and (limit := record.suspect_above) is not None:
+            novelties, signatures = self.novelty.scores(richest(described), probabilities, limit)
+        light = brightness_and_detail(views[0], described).T.tolist()
+        signals = list(map(Signals, light[0], light[1], signatures))
         found = []
         for row, best in enumerate(probabilities.argmax(1).tolist()):
             chances = dict(zip(record.classes, probabilities[row].tolist(), strict=True))
@@ -131,17 +135,6 @@ class Predictor:
                 )
             )
         return found
-
-    def _novelties(
-        self, embeddings: Floats, probabilities: Floats
-    ) -> tuple[Sequence[float | None], Sequence[str | None]]:
-        """Each crop's score, and each suspect's signature."""
-        if self.novelty is None or (limit := self.record.suspect_above) is None:
-            return [None] * len(embeddings), [None] * len(embeddings)
-        scores = self.novelty.scores(embeddings, probabilities).tolist()
-        signature = self.novelty.gaussians.signature
-        pairs = zip(embeddings, scores, strict=True)
-        return scores, [signature(one) if score > limit else None for one, score in pairs]
 
 
 def cropped(
