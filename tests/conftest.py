@@ -14,6 +14,7 @@ from defectfarm.data.demo.epoxy import drops
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.synthesis import checks
 from defectfarm.synthesis.losses import perceptual_on
+from tests import line as small_line
 from tests.helpers import QUICK_TRAINING, run_inline
 from tests.untrained_weights import write_untrained_weights
 
@@ -123,6 +124,19 @@ def trained(wafers):
 @pytest.fixture(scope="session")
 def promoted(trained):
     return api.promote(trained.id, "wafers")
+
+
+@pytest.fixture(scope="session")
+def line(tmp_path_factory, shared_workspace):
+    return small_line.promoted_once(tmp_path_factory)
+
+
+@pytest.fixture
+def own_line(line, shared_workspace, workspace):
+    """A copy of that model with its run and data set, for tests that change them."""
+    for entry in ("models/line", "datasets/line", f"runs/{line}"):
+        shutil.copytree(shared_workspace / entry, workspace / entry)
+    return line
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from defectfarm.active.spatial import WaferMap
 from defectfarm.data.ingest.reading import read_sources
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.monitoring.wafer_clusters import inspections
-from defectfarm.reports.clusters import clusters_report
+from defectfarm.reports.wafers import wafer_sections
 from tests.data.klarf_files import Defect, flat, nested
 from tests.helpers import write_image
 
@@ -30,7 +30,7 @@ def klarf(path, reach=30, wafer="01", step="step", time="03:04:05", write=flat):
 
 
 def maps(*paths):
-    return clusters_report(inspections(read_sources(paths).table, None)).sections[0].blocks[0].rows
+    return wafer_sections(inspections(read_sources(paths).table, None), [], {})[1][0].blocks[0].rows
 
 
 @pytest.mark.parametrize("write", [flat, nested])
@@ -92,3 +92,19 @@ def test_two_klarf_files_whose_stacks_lead_to_one_file_are_problems(tmp_path):
         text = flat({"01": [Defect(images=[1])]}, lot=lot, stack=rf"C:\lots\{lot}\stack.tif")
         (tmp_path / f"{lot}.000").write_text(text)
     assert ["both lead to" in text for text in api.inspect(tmp_path)["problems"]] == [True] * 2
+
+
+def scattered(rng, count, cluster=None):
+    dies = rng.integers(-20, 20, (count, 2)).tolist() + [cluster] * 8 * bool(cluster)
+    return [Defect(1, die, rng.integers(4000, size=2).tolist()) for die in dies]
+
+
+def test_a_cluster_on_every_wafer_is_named_and_chance_ones_are_not(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, cluster, expected in (("same", (-8, -12), 1), ("none", None, 0)):
+        wafers = {f"{n}": scattered(rng, 300, cluster) for n in range(12)}
+        (file := tmp_path / f"{name}.000").write_text(flat(wafers))
+        said, sections = wafer_sections(inspections(read_sources([file]).table, None), [], {})
+        assert len(said) == expected
+        assert all(re.match(r"All 12 wafers .* near \(−3\d, −7\d\) mm", text) for text in said)
+    assert sections[0].blocks[0].rows[0][-2:] == ["100.0", "3"]

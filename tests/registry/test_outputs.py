@@ -34,7 +34,7 @@ def lot(tmp_path_factory, shared_workspace):
     api.import_dataset(folder / "known.000", name="lot", image=2)
     run = run_inline(QUICK_TRAINING | {"dataset": "lot", "size": 16, "epochs": 20})
     api.promote(run.id, "lot")
-    api.review("lot", below=0.5)
+    api.review("lot", below=0.5, unfamiliar_share=0)
     yield folder, codes
     api.delete("models", "lot")
 

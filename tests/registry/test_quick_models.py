@@ -13,8 +13,8 @@ from defectfarm.experiments.distil import DistilJob
 from defectfarm.models.network import Network
 from defectfarm.registry import candidate
 from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.evidence import EVIDENCE, Evidence
 from defectfarm.registry.predictor import Predictor
-from defectfarm.registry.review import EVIDENCE, Evidence
 from defectfarm.registry.trained import TrainedModel
 from tests.helpers import QUICK_TRAINING, run_inline, write_classes
 from tests.untrained_weights import TINY_CNN

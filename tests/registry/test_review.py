@@ -9,7 +9,7 @@ from defectfarm.console.finishing import store_labels
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.registry.bundles import Bundle
-from defectfarm.registry.review import EVIDENCE, Evidence
+from defectfarm.registry.evidence import EVIDENCE, Evidence
 from tests.helpers import QUICK_TRAINING, run_inline, write_classes
 
 FROZEN = QUICK_TRAINING | {"dataset": "lot", "model": "resnet18", "size": 16}

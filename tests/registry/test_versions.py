@@ -47,7 +47,7 @@ def test_images_unlike_the_training_data_are_marked_however_sure_the_model_is(
     trained, wafers, epoxy
 ):
     api.promote(trained.id, "trusting")
-    api.review("trusting", below=0)
+    api.review("trusting", below=0, unfamiliar_share=0)
     predictor = Predictor.open(Bundle.open("trusting"))
     whole = predictor.record.preprocessing.model_copy(update={"crop": None})
     own = wafers.pixels(predictor.record.preprocessing)[wafers.labelled("test")]

@@ -7,20 +7,13 @@ from defectfarm import api
 from defectfarm.evaluation.intervals import Interval
 from defectfarm.evaluation.verdicts import comparison
 from tests.helpers import QUICK_COMPARISON, QUICK_SIMULATION, QUICK_SYNTHESIS, run_inline
+from tests.reports.pages import open_page
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\nope$ 欠陥"
 
 
 def open_report(browser, run):
-    """Fails on a script, a request or a picture that does not draw."""
-    page, events = browser.new_page(), []
-    page.on("request", lambda request: events.append(request.url))
-    page.on("console", lambda message: events.append(message.text))
-    page.goto(address := f"file://{run.folder}/report.html")
-    assert events == [address]
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    return page
+    return open_page(browser, run.folder / "report.html")
 
 
 def test_a_simulations_report_is_whole_offline_and_keeps_text_as_text(browser, manifest, workspace):

@@ -6,7 +6,7 @@ from defectfarm import api
 
 @pytest.fixture(scope="package")
 def address(ray_cluster, promoted):
-    with api.serve(port=0, replicas=1, log_mb=0.3) as address:
+    with api.serve(port=0, replicas=1, log_mb=0.3, audit_share=0.1) as address:
         yield address
 
 

@@ -65,7 +65,7 @@ def _table(out: Path, source: Source, model: BundleRecord) -> Iterator[Write]:
     whole = source.table
     is_used = {name: (whole[name] != "").any() for name in ("klarf", "lot", "wafer")}
     is_used |= {name: whole[name].notna().any() for name in ("x", "y", "pixel_x", "pixel_y")}
-    is_used |= {"page": whole.page.any(), METADATA + "DEFECTID": bool(source.klarfs)}
+    is_used |= {"page": whole.page.any(), METADATA + "DEFECTID": METADATA + "DEFECTID" in whole}
     asked = ["image", *(name for name, used in is_used.items() if used)]
     kinds = _ANSWER | (_PEAK if model.catch_all else {})
 

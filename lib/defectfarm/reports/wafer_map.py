@@ -14,7 +14,6 @@ from defectfarm.evaluation.metrics import Floats
 from defectfarm.reports.page import COLOURS, Picture
 
 GREY = "#9aa4b2"
-OTHERS = "others"
 _CENTRE, _RADIUS, _SIDE = 200, 180, 400
 _LINE = 20
 _MOST_GRID_LINES = 200
@@ -68,13 +67,14 @@ def wafer_map(
 ) -> Picture:
     """`rings` mark places, each as x, y and a radius."""
     shown = classes.where(classes.isin(list(colours)), "").to_numpy()
+    rest = "others" if (classes.to_numpy() != shown).any() else "no class"
     dots, legend = [], []
     width = float(np.clip(90 / math.sqrt(len(places) + 1), 2, 7))
     for name, colour in {"": GREY, **colours}.items():
         if len(own := outline.on_page(places[shown == name])):
             points = "".join(f"M{x:g} {y:g}h0" for x, y in np.unique(own.round(), axis=0).tolist())
             dots.append(f'<path d="{points}" stroke="{colour}" stroke-width="{width:.1f}"/>')
-            legend += [(name or OTHERS, colour)] * bool(colours)
+            legend += [(name or rest, colour)] * bool(colours)
     circles = (
         f'<circle cx="{x:.0f}" cy="{y:.0f}" r="{max(radius * _RADIUS / outline.radius, 9):.0f}"/>'
         for *place, radius in rings
