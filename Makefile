@@ -13,14 +13,15 @@ demo: .venv/installed
 test: lint .venv/client/installed programs servers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-test-slow: .venv/dev-installed .venv/client/installed programs servers
+test-slow: .venv/dev-installed node_modules/installed .venv/client/installed programs servers
 	$(BIN)/pytest -m slow --timeout 1800
 
-lint: .venv/dev-installed
+lint: .venv/dev-installed node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/eslint lib eslint.config.js
 
 gpu-check: .venv/installed
 	$(BIN)/python -m tests.benchmarks.gpu_check
@@ -39,6 +40,11 @@ gpu-check: .venv/installed
 
 .venv/dev-installed: .venv/installed
 	$(INSTALL) --python .venv --editable '.[dev]'
+	touch $@
+
+# ESLint, and axe-core for the tests of the pages.
+node_modules/installed: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	touch $@
 
 # A laptop that only submits jobs.

@@ -125,11 +125,21 @@ def _read_as_stored(
 def label(
     dataset: str, *overrides: str, host: str = "127.0.0.1", port: int = 8001
 ) -> AbstractContextManager[str]:
-    """`with label(NAME) as address:` serves the labelling page. Overrides are as for `simulate`."""
-    from defectfarm.console.app import page
+    """`with label(NAME) as address:` serves the console, opened on that data set's labelling.
+
+    Overrides are as for `simulate`.
+    """
+    from defectfarm.console import app
     from defectfarm.console.campaign import Campaign
 
-    return page(Campaign(dataset, overrides), host, port)
+    return app.console(host, port, Campaign.open(dataset, overrides))
+
+
+def console(host: str = "127.0.0.1", port: int = 8001) -> AbstractContextManager[str]:
+    """`with console() as address:` serves the site for labels, data sets, runs and models."""
+    from defectfarm.console import app
+
+    return app.console(host, port)
 
 
 def send_batch(
@@ -140,20 +150,28 @@ def send_batch(
     from defectfarm.console.campaign import Campaign
 
     out = output_path(folder)
-    return results.SentBatch(send_out(Campaign(dataset, overrides), out, count))
+    return results.SentBatch(send_out(Campaign.open(dataset, overrides), out, count))
 
 
 def take_batch(
-    dataset: str, file: Path | str, by: str | None = None, encoding: str | None = None
+    dataset: str,
+    file: Path | str,
+    by: str | None = None,
+    encoding: str | None = None,
+    new_classes: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> results.TakenBatch:
-    """Records the labels of a batch that has been filled in."""
+    """Records the labels of a batch that has been filled in.
+
+    Labels that were given on the page since it went out stay, unless `overwrite` is given.
+    `new_classes` are taken although they look like slips.
+    """
     from defectfarm.console.batches import take_back
     from defectfarm.console.event_log import EventLog
     from defectfarm.data.store.datasets import Dataset
 
-    return results.TakenBatch(
-        take_back(EventLog(Dataset.open(dataset)), Path(file), by or getpass.getuser(), encoding)
-    )
+    log, who = EventLog(Dataset.open(dataset)), by or getpass.getuser()
+    return results.TakenBatch(take_back(log, Path(file), who, encoding, new_classes, overwrite))
 
 
 def finish_labelling(dataset: str, *overrides: str) -> results.FinishedLabelling:
@@ -161,7 +179,7 @@ def finish_labelling(dataset: str, *overrides: str) -> results.FinishedLabelling
     from defectfarm.console.campaign import Campaign
     from defectfarm.console.finishing import finish
 
-    return results.FinishedLabelling(finish(Campaign(dataset, overrides)))
+    return results.FinishedLabelling(finish(Campaign.open(dataset, overrides)))
 
 
 def generate(name: str, folder: Path | str) -> results.Generated:
@@ -238,18 +256,14 @@ def jobs(out: Path | str | None = None) -> results.Jobs:
 
 def report(run: str) -> results.ReportResult:
     """A run's report, as `html` and as its place. An unfinished sweep's is drawn now."""
-    from defectfarm.errors import UserError
     from defectfarm.workspace.runs import Run
 
     found = Run.open(run)
     file, status = found.folder / "report.html", found.state().status
     if status != "finished":
-        if found.record().kind != "sweep":
-            raise UserError(f"The run {run} has no report: its status is {status}.")
-        from defectfarm.experiments.stored_runs import stored_work, write_report
+        from defectfarm.experiments.stored_runs import report_file  # it needs torch
 
-        file = found.folder / "partial-report.html"
-        write_report(stored_work(found), file.name)
+        file = report_file(found)
     return results.ReportResult(report=str(file), status=status, html=file.read_bytes().decode())
 
 
@@ -286,7 +300,7 @@ def promote(
     from defectfarm.registry.history import Change
     from defectfarm.workspace.runs import Run
 
-    change = Change.of("promote", by, reason).model_copy(update={"forced": force})
+    change = Change.of("promote", by, reason, force)
     bundle, comparison = off_the_head(
         promotion.promote,
         Run.open(run),
@@ -363,11 +377,11 @@ def monitor(
     from defectfarm.monitoring import windows
     from defectfarm.registry.bundles import Bundle
 
-    record = (bundle := Bundle.named(model)).record
+    record = Bundle.named(model).record
     only = {"version": model.partition("@")[2] or None, "lot": lot, "step": step, "tool": tool}
     found = windows.judge(record.name, windows.counted(record.name, hours, only))
     asked = {"model": record.name, "version": record.version, "hours": hours}
-    return results.Monitored(asked | found, audit=audit(bundle))
+    return results.Monitored(asked | found, audit=audit(record))
 
 
 def export_log(model: str, folder: Path | str) -> results.LogExport:

@@ -55,6 +55,8 @@ class TakenBatch(Fields):
     labelled: int
     blank: int
     new_classes: list[str]
+    kept: list[str] | None
+    """Rows that a later label outranks."""
 
 
 class Generated(Fields):
@@ -71,6 +73,8 @@ class RunResult(Fields):
     notes: list[str]
     model: dict[str, str] | None
     """The name and version that `promote_as` gave."""
+    scored: str | None
+    """Which unit that is, and its scores."""
     review: str | None
     speed: str | None
     not_promoted: str | None
@@ -114,6 +118,7 @@ class ModelVersion(Fields):
     scores: dict[str, dict[str, float]]
     review: dict[str, Any]
     origin: dict[str, Any]
+    scored: str
     summary: str
     serving: dict[str, Any] | None
     """`megabytes`, `images_a_second` on one core, and `int8`."""

@@ -19,12 +19,12 @@ from tests.helpers import free_port
 
 STOPWATCH = """() => {
   window.waits = [];
-  const crop = document.getElementById("crop");
+  const crop = () => document.querySelector("#one .crops img");
   addEventListener("keydown", async ({ timeStamp }) => {
-    const before = crop.dataset.id;
+    const before = crop().dataset.id;
     const isTraining = document.getElementById("learner").textContent.includes("background");
     do await new Promise(requestAnimationFrame);
-    while (crop.dataset.id === before || !crop.complete);
+    while (crop().dataset.id === before || !crop().complete);
     setTimeout(() => waits.push([performance.now() - timeStamp, +isTraining]));  // after the paint
   }, true);
 }"""

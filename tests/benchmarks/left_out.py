@@ -1,6 +1,6 @@
 """Trains a model on each real data set, and one more with each class left out.
 
-python -m tests.benchmarks.left_out DATA FOLDER
+python -m tests.benchmarks.left_out DATA FOLDER [DATASET...]
 
 FOLDER is the workspace that `on_the_line` then measures.
 """
@@ -8,6 +8,7 @@ FOLDER is the workspace that `on_the_line` then measures.
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Annotated
 
 import pandas as pd
 import typer
@@ -37,7 +38,7 @@ def use_workspace(folder):
     os.environ.update(DEFECTFARM_HOME=str(folder), DEFECTFARM_CACHE=str(folder / "cache"))
 
 
-def main(data: Path, folder: Path):
+def main(data: Path, folder: Path, names: Annotated[list[str] | None, typer.Argument()] = None):
     use_workspace(folder)
 
     def train(name, model, unseen):
@@ -48,7 +49,9 @@ def main(data: Path, folder: Path):
         show(model=model, unseen=unseen, verdict=run["verdict"][0])
 
     with ThreadPoolExecutor(2) as pool:
-        wanted = [(name, *model) for name in CHOSEN for model in models(data, name).items()]
+        wanted = [
+            (name, *model) for name in names or CHOSEN for model in models(data, name).items()
+        ]
         list(pool.map(train, *zip(*wanted, strict=True)))
 
 

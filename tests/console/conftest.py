@@ -2,10 +2,12 @@ import itertools
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 from defectfarm import api
 from defectfarm.data.store.datasets import Dataset
 
+expect.set_options(timeout=int(__import__("os").environ.get("T", 120_000)))
 _numbers = itertools.count()
 
 

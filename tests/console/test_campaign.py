@@ -8,6 +8,7 @@ from defectfarm.console.campaign import Campaign
 from defectfarm.console.event_log import Event, EventLog
 from defectfarm.console.finishing import store_labels
 from defectfarm.console.query_selector import QuerySelector
+from defectfarm.data.defects import defect_names
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from tests.helpers import QUICK_LABELLING, command
@@ -69,7 +70,7 @@ def test_stored_labels_say_who_and_when_and_a_later_correction_stands(log, manif
 
 
 def test_tabs_get_different_defects_with_a_share_of_checks_and_none_of_the_test_split(unlabelled):
-    campaign = Campaign(unlabelled[0])
+    campaign = Campaign.open(unlabelled[0])
     first, second = (campaign.hand_out(tab, [], 50) for tab in "ab")
     splits = campaign.dataset.table.split[first + second].value_counts()
     assert len({*first, *second}) == 100
@@ -77,7 +78,7 @@ def test_tabs_get_different_defects_with_a_share_of_checks_and_none_of_the_test_
 
 
 def test_a_wrong_label_comes_back_once_and_checks_train_nothing(wafers, unlabelled):
-    campaign = Campaign(unlabelled[0], [*QUICK_LABELLING, "epochs=30", "use_pool=false"])
+    campaign = Campaign.open(unlabelled[0], [*QUICK_LABELLING, "epochs=30", "use_pool=false"])
     log, splits = campaign.log, campaign.dataset.table.split
     train = np.flatnonzero(splits == "train")
     for name in wafers.record.classes:
@@ -167,3 +168,52 @@ def test_a_batch_with_only_its_header_is_refused(log, tmp_path):
     (tmp_path / "batch.csv").write_text("image,label\n")
     with pytest.raises(UserError, match="a header and no rows"):
         api.take_batch(log.dataset.record.name, tmp_path / "batch.csv")
+
+
+def test_a_class_keeps_its_key_through_merges_stores_and_imports(log, manifest):
+    name = log.dataset.record.name
+    log.fix_keys()
+    _, mistake, _ = (do(log, "add", name=added) for added in ("zero labels", "mistake", "d"))
+    do(log, "undo", to=mistake.key)
+    do(log, "rename", name="a", to="b")
+    do(log, "rename", name="d", to="c")
+    expected = ["", "b", "zero labels", "", "c"]
+    assert log.keys == expected
+    store_labels(name)
+    import_label(log, manifest, log.train[5], "A first", relabel=True)
+    assert Campaign.open(name).log.keys == [*expected, "A first"]
+    import_label(log, manifest, log.train[6], "A before", relabel=True)
+    do(log := Campaign.open(name).log, "delete", name="b")
+    assert log.keys == ["", "", *expected[2:], "A first", "A before"]
+    assert "b" not in log.labels
+
+
+def filled(log, tmp_path, labels, rows):
+    names = [f"images/{id_}.png" for id_ in log.dataset.table.id[rows]]
+    pd.DataFrame({"image": names, "label": labels}).to_csv(tmp_path / "batch.csv", index=False)
+    return tmp_path / "batch.csv"
+
+
+def test_a_batch_leaves_later_labels_and_makes_no_class_of_a_slip(log, tmp_path):
+    name, rows = log.dataset.record.name, log.train[:4]
+    do(log, "rename", name="a", to="scratch")
+    do(log, "rename", name="b", to="scratch")
+    do(log, "add", name="pit")
+    store_labels(name)
+    do(log, "skip", rows, of_a_batch=True)
+    do(log, "label", rows[3:], name="pit")
+    with pytest.raises(UserError, match=r"row 3: 'scrach' is no class\. Did you mean 'scratch'"):
+        api.take_batch(name, filled(log, tmp_path, ["pit", "scrach", "b", "b"], rows))
+    file = filled(log, tmp_path, ["pit", "scratchy", "b", "b"], rows)
+    taken = api.take_batch(name, file, new_classes=["scratchy"])
+    assert (taken.new_classes, len(taken.kept)) == (["scratchy"], 1)
+    log.refresh()
+    assert log.labels[rows].tolist() == ["pit", "scratchy", "scratch", "pit"]
+    assert api.take_batch(name, file, overwrite=True).labelled == 1
+
+
+def test_a_batch_takes_the_name_that_the_page_shows(log, tmp_path):
+    defects = log.dataset.table.iloc[log.train[10:12]]
+    names = [defect_names(defects)[0], defects.image.iloc[1].rpartition("/")[2]]
+    pd.DataFrame({"image": names, "label": "a"}).to_csv(tmp_path / "own.csv", index=False)
+    assert api.take_batch(log.dataset.record.name, tmp_path / "own.csv").labelled == 2

@@ -8,10 +8,9 @@ from defectfarm import api
 from defectfarm.console.event_log import EventLog
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
-from tests.console.engineer import Engineer, labelling
+from tests.console.engineer import CROP, Engineer, labelling
 from tests.helpers import QUICK_LABELLING, free_port
 
-expect.set_options(timeout=120_000)
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
@@ -42,9 +41,9 @@ def test_a_campaign_from_two_browsers_through_a_kill_to_a_promoted_model(
         expect(ana.page.locator("#purpose")).to_contain_text("The model suggests")
 
         ana.page.keyboard.press("g")
-        expect(ana.page.locator("#grid button")).to_have_count(24)
-        ana.page.locator("#grid button").first.click()
-        ana.page.keyboard.press("Enter")
+        expect(ana.page.locator("#grid .pick")).to_have_count(24)
+        ana.page.locator("#grid .pick").first.click()
+        ana.confirm()
         expect(ana.page.locator("#one")).to_be_visible()
         ana.page.once("dialog", lambda dialog: dialog.accept("good"))
         ana.page.get_by_label(f"Rename or merge {HOSTILE}").click()
@@ -96,17 +95,19 @@ def test_only_the_page_itself_may_post_and_a_key_is_asked_for(
             {"Content-Type": "text/plain"},
         ):
             assert (
-                requests.post(f"{address}/api/events", json=event, headers=headers).status_code
+                requests.post(
+                    f"{address}/api/datasets/{name}/events", json=event, headers=headers
+                ).status_code
                 == 401
             )
         assert EventLog(Dataset.open(name)).classes == []
         sealed = Dataset.open(name).table.query("split == 'test'").id.iloc[0]
-        assert requests.get(f"{address}/api/frames/{sealed}").status_code == 404
+        assert requests.get(f"{address}/api/datasets/{name}/frames/{sealed}").status_code == 404
 
     monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
     with api.label(name, port=0) as address:
-        assert requests.post(f"{address}/api/events", json=event).status_code == 401
+        assert requests.post(f"{address}/api/datasets/{name}/events", json=event).status_code == 401
         page = Engineer(browser, address, "Ana", truth).page
         page.locator("#key").fill(key)
         page.keyboard.press("Enter")
-        expect(page.locator("#crop")).to_be_visible()
+        expect(page.locator(CROP)).to_be_visible()

@@ -1,7 +1,6 @@
 """The labelling page of a data set with references. No model is trained, so it needs no Ray."""
 
 import base64
-from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from defectfarm import api
-from defectfarm.console.app import build_app
 from defectfarm.console.campaign import Campaign
 from defectfarm.data import images
 from defectfarm.data.store.datasets import Dataset
-from defectfarm.web.sockets import BackgroundServer, listening
-from tests.console.engineer import Engineer
+from tests.console.engineer import CROP, Engineer, without_ray
 from tests.helpers import QUICK_LABELLING, write_image
 
 
@@ -28,27 +25,17 @@ def lot(tmp_path, workspace):
     return Dataset.open("lot")
 
 
-@contextmanager
-def served(campaign):
-    with listening("127.0.0.1", 0) as listener:
-        server = BackgroundServer(build_app(campaign, None), listener)
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            server.stop(seconds=3)
-
-
 def test_the_page_shows_every_view_even_those_that_the_model_does_not_take(lot, browser):
-    with served(Campaign("lot", [*QUICK_LABELLING, "views=defect"])) as address:
+    with without_ray(Campaign.open("lot", [*QUICK_LABELLING, "views=defect"])) as address:
         ana = Engineer(browser, address, "Ana", {})
         for _ in range(2):
             row = lot.table.id.tolist().index(ana.shown())
-            expect(ana.page.locator("#further figcaption")).to_have_text(["reference", "top"])
+            expect(ana.page.locator(".crops button")).to_have_text(["defect", "reference", "top"])
             expect(top := ana.page.get_by_alt_text("The view top")).to_be_visible()
             shown = images.decode(base64.b64decode(top.get_attribute("src").partition(",")[2]))
             np.testing.assert_equal(shown, lot.frame_reader()(row, "top"))
             ana.press("s")
-            expect(ana.page.locator("#crop")).not_to_have_attribute("data-id", lot.table.id[row])
+            expect(ana.page.locator(CROP)).not_to_have_attribute("data-id", lot.table.id[row])
         assert ana.outside == []
         ana.page.close()
 

@@ -39,7 +39,7 @@ def test_a_data_set_has_its_versions_and_pixels_and_can_be_added_to(tmp_path):
 
 
 def test_a_campaign_has_its_settings_and_labels():
-    assert Campaign("lot").job.model == "svm"
+    assert Campaign.open("lot").job.model == "svm"
     defect = store_labels("lot").table.iloc[10]
     assert (defect.label, defect["meta.labelled_by"]) == ("dark", "script")
 

@@ -46,7 +46,7 @@ def main(folder: Path):
         api.import_dataset(source / "new.png", name="lot", add=True)
         with_views = two_views.import_and_promote(two_views.write_klarf(source, wafers=5))
         api.delete("runs", with_views.origin["run"])
-    Campaign("lot", ["model=svm", "size=4"])
+    Campaign.open("lot", ["model=svm", "size=4"])
     dataset = Dataset.open("lot")
     defect = dataset.table.id.iloc[-1]
     EventLog(dataset).record(Event(action="label", by="script", defects=[defect], name="dark"))

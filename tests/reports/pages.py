@@ -1,4 +1,8 @@
-"""Opens a report as a reader would."""
+"""Opens a report as a reader would, and checks any page with axe-core."""
+
+import re
+
+from tests.helpers import ROOT
 
 
 def open_page(browser, file):
@@ -10,4 +14,16 @@ def open_page(browser, file):
     assert events == [address]
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert not re.search(
+        r"\bnan\b|± \d{3}|(?<![\d,.])1 (wafer|label|trial|seed)s", page.inner_text("body")
+    )
     return page
+
+
+def serious_findings(page):
+    page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text())
+    return [
+        (found["id"], found["nodes"][0]["html"][:200])
+        for found in page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
+        if found["impact"] in ("serious", "critical")
+    ]

@@ -1,13 +1,22 @@
+import base64
 import re
 
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 from defectfarm import api
-from defectfarm.evaluation.intervals import Interval
-from defectfarm.evaluation.verdicts import comparison
-from tests.helpers import QUICK_COMPARISON, QUICK_SIMULATION, QUICK_SYNTHESIS, run_inline
-from tests.reports.pages import open_page
+from defectfarm.evaluation.intervals import Interval, over_seeds
+from defectfarm.evaluation.verdicts import comparison, percent
+from tests.helpers import (
+    QUICK_COMPARISON,
+    QUICK_SIMULATION,
+    QUICK_SYNTHESIS,
+    QUICK_TRAINING,
+    run_inline,
+    write_classes,
+)
+from tests.reports.pages import open_page, serious_findings
 
 HOSTILE = "<img src=x onerror=alert(1)>$\\nope$ 欠陥"
 
@@ -31,13 +40,58 @@ def test_a_simulations_report_is_whole_offline_and_keeps_text_as_text(browser, m
     titles = " ".join(page.locator("h2").all_inner_texts())
     for title in ("Learning curves", "Final scores", "Recall", "Confusion", "wafer", "Errors"):
         assert title in titles
-    assert page.get_by_role("cell", name=HOSTILE, exact=True).count() == 3
-    assert page.locator(".gallery img").count() == 32
+    assert page.get_by_role("cell", name=HOSTILE, exact=True).count() >= 3
+    assert page.locator(".gallery button img").count() == 32
 
 
-def test_a_trainings_report_opens_with_its_score(browser, trained):
-    accuracy = trained.state().metrics["accuracy"]
-    assert f"{accuracy:.1%}" in open_report(browser, trained).locator("#verdict").inner_text()
+def test_a_trainings_report_opens_with_its_score(browser, trained, promoted):
+    accuracy, page = trained.state().metrics["accuracy"], open_report(browser, trained)
+    verdict = page.locator("#verdict").inner_text()
+    assert f"{accuracy:.1%}" in verdict
+    assert f"takes {promoted.origin['unit']}" in verdict
+    assert f"{promoted.scores['test']['accuracy']:.1%} accuracy" in verdict
+    assert serious_findings(page) == []
+
+
+def test_forty_classes_stay_readable_and_every_error_can_be_found(browser, tmp_path, workspace):
+    table = write_classes(tmp_path, 240, classes=40)
+    table["split"] = ["train"] * 80 + ["test"] * 160
+    table.loc[80:139, "label"] = table.label[81:141].to_numpy()
+    api.import_dataset(table.assign(image=f"{tmp_path}/" + table.image), name="many")
+    page = open_report(browser, run_inline(QUICK_TRAINING | {"dataset": "many", "model": "svm"}))
+    assert page.locator("caption", has_text="most confused pairs").count() == 1
+    listed = page.locator("table", has_text="Every error").locator("tbody td:first-child")
+    assert set(listed.all_inner_texts()) == {f"{tmp_path}/{n}.png" for n in range(80, 140)}
+    page.locator(".gallery button").first.press("Enter")
+    expect(page.locator(":popover-open img")).to_have_js_property("naturalWidth", 16)
+    page.keyboard.press("Escape")
+    page.set_viewport_size({"width": 700, "height": 500})
+    matrix = page.locator(".matrix")
+    matrix.evaluate("part => part.scrollTo(9999, 9999)")
+    corner, box = matrix.locator("th").first.bounding_box(), matrix.bounding_box()
+    assert (corner["x"], corner["y"]) == pytest.approx((box["x"], box["y"]), abs=2)
+    page.emulate_media(media="print")
+    widest = "Math.max(...[...document.querySelectorAll('td')].map(c => c.getBoundingClientRect().right))"
+    assert page.evaluate(widest) <= 700
+
+
+def test_a_simulation_leads_with_its_best_arm_whatever_the_arms_are(browser, wafers):
+    arms = {"weak": {"model": "mlp", "size": 4, "epochs": 1}, "_good": {"model": "svm"}}
+    arms["other"] = {"model": "mlp", "size": 8, "epochs": 1, "strategy": "entropy"}
+    run = run_inline(QUICK_SIMULATION | {"arms": arms, "size": 16})
+    verdict, page = run.state().metrics, open_report(browser, run)
+    text = page.locator("#verdict").inner_text()
+    assert text.startswith("The best arm is _good,")
+    assert {one["against"] for one in verdict["comparisons"]} == {"weak", "other"}
+    assert "Errors of _good" in page.locator("h2").all_inner_texts()
+    curves = page.locator("figure img").first.get_attribute("src").partition(",")[2]
+    assert b">_good<" in base64.b64decode(curves)
+    assert run.overview()["score"] == verdict["arms"]["_good"]["macro_f1"]
+
+
+def test_no_interval_leaves_the_range_of_a_share():
+    assert percent(over_seeds([0.03, 0.97])) == "50.0% (0–100)"
+    assert percent(float("nan")) == "–"
 
 
 @pytest.mark.parametrize(

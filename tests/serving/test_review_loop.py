@@ -45,7 +45,7 @@ def test_a_new_class_raises_an_alarm_is_labelled_and_is_learnt(address, line, tm
     logged = pd.read_parquet(tmp_path / "predictions.parquet").query("lot == 'odd'")
     assert logged.id.tolist() == [*map(str, range(200))]
 
-    campaign = Campaign(NAME)
+    campaign = Campaign.open(NAME)
     queue = campaign.dataset.table.query("lot == 'odd'")
     assert (len(queue), set(queue.split)) == ((logged.reason != "").sum(), {"train"})
     assert set(queue.index) <= set(campaign.hand_out("tab", [], len(queue) + 5))
@@ -58,7 +58,7 @@ def test_a_new_class_raises_an_alarm_is_labelled_and_is_learnt(address, line, tm
     audit = api.monitor(NAME).audit
     assert audit["labelled"] == (logged.reason == "audit").sum() > 0
     assert audit["precision_interval"][0] < audit["precision"] == 1
-    assert Campaign(NAME).dataset.record.version == campaign.dataset.record.version
+    assert Campaign.open(NAME).dataset.record.version == campaign.dataset.record.version
 
     retrained = api.retrain(NAME)
     assert "new" in Dataset.open(NAME).record.classes

@@ -196,6 +196,12 @@ def label(
     count: Annotated[int, Option(min=1, help="Images in that batch.")] = 100,
     back: Annotated[Path | None, Option(help="Record the labels in a batch's file.")] = None,
     by: Annotated[str | None, Option(help="Who filled it in. Unset, this user.")] = None,
+    new_class: Annotated[
+        list[str] | None, Option(help="One of that file's that looks like a slip. Repeat it.")
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Let that file replace later labels.")
+    ] = False,
     encoding: Encoding = None,
     finish: Annotated[bool, Option("--finish", help="Store the labels, and train.")] = False,
     as_json: Json = False,
@@ -207,9 +213,16 @@ def label(
     if out:
         emit(api.send_batch(dataset, out, *settings, count=count), as_json)
     elif back:
-        emit(api.take_batch(dataset, back, by, encoding), as_json)
+        emit(api.take_batch(dataset, back, by, encoding, new_class or (), overwrite), as_json)
     elif finish:
         emit(api.finish_labelling(dataset, *settings), as_json, OF_A_RUN)
     else:
         with api.label(dataset, *settings, host=host, port=port) as address:
             wait_until_interrupted(f"Open {address} to label")
+
+
+@app.command()
+def console(host: Host = "127.0.0.1", port: int = 8001) -> None:
+    """Serve one site for labelling, data sets, runs and models."""
+    with api.console(host, port) as address:
+        wait_until_interrupted(f"Open {address}")

@@ -45,7 +45,7 @@ def pairs(options: list[str] | None, name_is_free_text: bool = False) -> dict[st
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-OF_A_RUN = ["run", "verdict", "report", "model", "review", "not_promoted"]
+OF_A_RUN = ["run", "verdict", "report", "model", "scored", "review", "not_promoted"]
 _NAMES_SHOWN = 12
 
 

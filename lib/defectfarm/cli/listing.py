@@ -11,7 +11,7 @@ Force = Annotated[bool, typer.Option("--force", help="Even with labels that are 
 
 COLUMNS: dict[api.EntryKind, list[str]] = {
     "datasets": ["name", "version", "rows", "synthetic", "classes"],
-    "runs": ["run", "dataset", "status", "error"],
+    "runs": ["run", "dataset", "status", "score", "measure", "split", "error"],
     "models": ["name", "version", "model", "classes"],
 }
 

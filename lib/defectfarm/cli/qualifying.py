@@ -26,7 +26,7 @@ UnfamiliarShare = Annotated[
 ]
 By = Annotated[str | None, Option(help="For the history. Unset, this user.")]
 Reason = Annotated[str | None, Option(help="For the history.")]
-_SHOWN = ["name", "version", "model", "known_classes", "speed", "summary", "comparison"]
+_SHOWN = ["name", "version", "model", "known_classes", "scored", "speed", "summary", "comparison"]
 
 
 @app.command()

@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 from defectfarm.console.event_log import EventLog, campaign_folder
 from defectfarm.console.query_selector import Selection
 from defectfarm.console.review_queue import queued, take_in
-from defectfarm.data.store.datasets import Dataset, shuffled
+from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.errors import UserError
 from defectfarm.experiments.loading import job_values, load_job
 from defectfarm.experiments.simulate.job import SimulateJob
@@ -41,20 +41,25 @@ class _Lease:
 class Campaign:
     """Callers hold `lock`."""
 
-    def __init__(self, name: str, overrides: Sequence[str] = ()) -> None:
+    @classmethod
+    def open(cls, name: str, overrides: Sequence[str] = ()) -> Campaign:
+        """With the defects that its models have queued."""
         for note in take_in(name):
             say(note)
-        self.dataset = Dataset.open(name)
+        return cls(EventLog(Dataset.open(name)), overrides)
+
+    def __init__(self, log: EventLog, overrides: Sequence[str] = ()) -> None:
+        self.log, self.dataset, self.lock = log, log.dataset, threading.RLock()
         self.values = campaign_values(self.dataset, overrides)
         self.job = _checked_job(self.dataset, self.values)
         if overrides:
             CampaignRecord(job=self.values).save(campaign_folder(self.dataset) / "campaign.json")
         for note in self.job.notes():
             say(note)
-        self.log, self.lock = EventLog(self.dataset), threading.RLock()
+        log.fix_keys()
         self.selection, self.selection_number, self.activity = Selection(), 0, ""
         self.run: str | None = None
-        self._splits = self.dataset.table.split.to_numpy(object)
+        self._splits = self.dataset.table.split.array
         self._checks = shuffled(self.dataset.rows("validation"), self.job.seed)
         self._shuffled = shuffled(self.dataset.rows("train"), self.job.seed)
         self._leases: dict[int, _Lease] = {}
@@ -73,7 +78,8 @@ class Campaign:
         served = None if self.log.labels[row] else self._queued.get(row)
         found = served or self.selection.suggestions.get(row)
         name = self.log.present_name(found[0]) if found else None
-        return (name, found[1]) if found and name in self.log.classes else None
+        is_rejected = name in [*map(self.log.present_name, self.log.rejected.get(row, ()))]
+        return (name, found[1]) if found and name in self.log.classes and not is_rejected else None
 
     def is_open(self, row: int) -> bool:
         return bool(self._splits[row] != "test")
@@ -98,13 +104,12 @@ class Campaign:
         lease = _Lease(tab, now + _LEASE_SECONDS)
         self._leases |= dict.fromkeys(held, lease)
 
-        def free(rows: Sequence[int] | np.ndarray, is_labelled: bool = False) -> Iterator[int]:
-            for row in map(int, rows):
-                if (
-                    bool(log.labels[row]) == is_labelled
-                    and row not in self._leases
-                    and row not in log.skipped
-                ):
+        has_label = log.codes() >= 0
+
+        def free(rows: Sequence[int] | Rows, is_labelled: bool = False) -> Iterator[int]:
+            listed = np.asarray(rows, np.int64)
+            for row in map(int, listed[has_label[listed] == is_labelled]):
+                if row not in self._leases and row not in log.skipped:
                     yield row
 
         queries, others, checks = (
@@ -114,7 +119,7 @@ class Campaign:
         )
         alike = free(self._likeliest(suggested) if suggested else [])
         doubted = free(self._doubted() if not any(log.labels[held]) else [], is_labelled=True)
-        is_taken = log.labels != ""
+        is_taken = has_label.copy()
         is_taken[list(self._leases)] = True
         checked, asked = is_taken[self._checks].sum(), is_taken[self._shuffled].sum()
         found: list[int] = []
@@ -152,14 +157,21 @@ class Campaign:
 
     def status(self) -> dict[str, Any]:
         log, selection = self.log, self.selection
+        log.fix_keys()
         codes = log.codes()
+        keys = {name: key for key, name in enumerate(log.keys)}
         open_rows = np.concatenate([self._shuffled, self._checks])
         counts = np.bincount(codes[open_rows] + 1, minlength=len(log.classes) + 1).tolist()
         return {
             "dataset": self.dataset.title,
-            "classes": [
-                {"name": n, "count": c} for n, c in zip(log.classes, counts[1:], strict=True)
-            ],
+            "classes": sorted(
+                (
+                    {"name": n, "count": c, "key": keys[n]}
+                    for n, c in zip(log.classes, counts[1:], strict=True)
+                ),
+                key=lambda entry: keys[str(entry["name"])],
+            ),
+            "stored": log.dataset.record.labelled_until,
             "labelled": sum(counts[1:]),
             "left": counts[0],
             "queued": sum(not log.labels[row] for row in self._queued),
@@ -179,7 +191,7 @@ class Campaign:
         """On the random checks alone, with Wilson's 95% interval."""
         log, predictions = self.log, self.selection.suggestions
         names = {name: log.present_name(name) for name in self.selection.classes}
-        rows = self._checks[log.labels[self._checks] != ""].tolist()
+        rows = self._checks[log.codes()[self._checks] >= 0].tolist() if predictions else []
         right = [
             names[predictions[row][0]] == log.labels[row] for row in rows if row in predictions
         ]

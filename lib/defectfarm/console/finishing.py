@@ -22,9 +22,10 @@ from defectfarm.workspace.runs import Run
 
 def store_labels(name: str) -> Dataset:
     """Who gave each label, and when, goes into its metadata."""
-    log = EventLog(dataset := Dataset.open(name))
+    log = EventLog(Dataset.open(name))
     with log.lock():
         log.refresh()
+        dataset = log.dataset
         if (until := max(log.events, default="")) == dataset.record.labelled_until:
             return dataset
         facts = {row: (event.by, event.created.isoformat()) for row, event in log.given.items()}

@@ -14,9 +14,9 @@ from defectfarm.data.ingest.reading import read_sources
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import StorageError, UserError
 from defectfarm.evaluation import bounds
-from defectfarm.evaluation.verdicts import counted
 from defectfarm.monitoring import prediction_log
-from defectfarm.registry.bundles import Bundle
+from defectfarm.registry.bundles import Bundle, BundleRecord
+from defectfarm.wording import counted
 
 _COLUMNS = ["queued_by", "reason", "predicted", "confidence"]
 
@@ -54,23 +54,23 @@ def _add(name: str, model: str, manifest: Path) -> list[str]:
 
 def queued(dataset: Dataset) -> pd.DataFrame:
     """The train split's rows that came from a review queue, with what their model said."""
-    table = dataset.table.reindex(columns=[METADATA + name for name in _COLUMNS], fill_value="")
-    table = table.set_axis(_COLUMNS, axis=1)
-    rows = table[(table.queued_by != "") & (dataset.table.split == "train")]
+    table, columns = dataset.table, [METADATA + name for name in _COLUMNS]
+    is_queued = (table.get(columns[0], "") != "") & (table.split == "train")
+    rows = table[is_queued].reindex(columns=columns, fill_value="").set_axis(_COLUMNS, axis=1)
     return rows.assign(confidence=pd.to_numeric(rows.confidence, "coerce").fillna(0))
 
 
-def audit(bundle: Bundle) -> dict[str, Any]:
+def audit(record: BundleRecord, log: EventLog | None = None) -> dict[str, Any]:
     """How often people agreed with the accepted answers that were drawn at random."""
-    record = bundle.record
+    none = {"labelled": 0, "precision": None, "precision_interval": None}
     if not Dataset.exists(record.origin.dataset):
-        return {"labelled": 0, "precision": None, "precision_interval": None}
-    log = EventLog(dataset := Dataset.open(record.origin.dataset))
-    rows = queued(dataset)
+        return none
+    log = log or EventLog(Dataset.open(record.origin.dataset))
+    rows = queued(dataset := log.dataset)
     rows = rows[(rows.queued_by == record.name) & (rows.reason == "audit")]
     rows = rows[log.labels[rows.index] != ""]
     if rows.empty:
-        return {"labelled": 0, "precision": None, "precision_interval": None}
+        return none
     pairs = zip(rows.predicted, log.labels[rows.index], strict=True)
     right = [
         given == log.present_name(said) or record.class_of(given) == said for said, given in pairs

@@ -75,18 +75,23 @@ class Preprocessing(BaseModel):
         self, frame: Frame, position: Position | None = None, further: Mapping[str, Frame] = {}
     ) -> Pixels:
         """`further` has the frames of the other views. A crop has each view's channels in turn."""
+        patches = self.patches(frame, position, further)
+        scaled = [self._scaled(patch) for patch in patches]
+        # Joining also copies, so that a crop that was not scaled never keeps its frame in memory.
+        is_a_copy = len(scaled) == 1 and scaled[0] is not patches[0]
+        return scaled[0] if is_a_copy else np.concatenate(scaled, 2)
+
+    def patches(
+        self, frame: Frame, position: Position | None = None, further: Mapping[str, Frame] = {}
+    ) -> list[Pixels]:
+        """Each view's crop before it is scaled."""
         left, top, width, height = self.window(frame, position)
         window = Window(left - self.border.left, top - self.border.top, width, height)
         main = self.to_8_bits(_cut(self.border.inside(frame), window))
-        patches = [
+        return [
             main if view == MAIN_VIEW else self._patch_of(view, further, frame, window, main)
             for view in self.views
         ]
-        scaled = [self._scaled(patch) for patch in patches]
-        # Joining also copies, so that a crop that was not scaled never keeps its frame in memory.
-        return (
-            scaled[0] if len(scaled) == 1 and scaled[0] is not main else np.concatenate(scaled, 2)
-        )
 
     def _patch_of(
         self, view: str, further: Mapping[str, Frame], frame: Frame, window: Window, main: Pixels

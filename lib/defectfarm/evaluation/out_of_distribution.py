@@ -83,9 +83,12 @@ class OutOfDistribution:
         scaled = (self.references - centre) / spread
         return centre, spread, np.ascontiguousarray(scaled.T), np.square(scaled).sum(1)
 
+    def standardised(self, found: Floats) -> Floats:
+        centre, spread, *_ = self._scaled
+        return np.asarray((found - centre) / spread)
+
     def _distances(self, found: Floats) -> Floats:
-        centre, spread, references, lengths = self._scaled
-        scaled = (found - centre) / spread
+        scaled, (*_, references, lengths) = self.standardised(found), self._scaled
         squares = np.square(scaled).sum(1, keepdims=True) + lengths - 2 * scaled @ references
         return np.asarray(np.sqrt(squares.clip(0)))
 

@@ -1,5 +1,6 @@
 """Says in words what a score or a paired difference shows, and what it has to beat."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,22 +16,23 @@ RANKING_NAMES = {
 }
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def percent(score: Interval | float) -> str:
-    if not isinstance(score, Interval):
-        return f"{score:.1%}"
-    spread = "" if score.high is None else f" ± {100 * (score.high - score.mean):.1f}"
-    return f"{score.mean:.1%}{spread}"
+    score = score if isinstance(score, Interval) else Interval(score)
+    if math.isnan(score.mean):
+        return "–"
+    if score.low is None or score.high is None or math.isnan(score.low):
+        return f"{score.mean:.1%}"
+    if score.low < 0 or score.high > 1:  # few seeds give an interval that no share could fill
+        return f"{score.mean:.1%} ({max(100 * score.low, 0):.3g}–{min(100 * score.high, 100):.3g})"
+    return f"{score.mean:.1%} ± {100 * (score.high - score.mean):.1f}"
 
 
 def points(difference: Interval) -> str:
     text = f"{100 * difference.mean:+.1f} points"
     if difference.low is None or difference.high is None:
         return text
-    return f"{text}, 95% interval {100 * difference.low:+.1f} to {100 * difference.high:+.1f}"
+    low, high = max(100 * difference.low, -100), min(100 * difference.high, 100)
+    return f"{text}, 95% interval {low:+.1f} to {high:+.1f}"
 
 
 def comparison(first: str, second: str, difference: Interval, measure: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from defectfarm.data.defects import defect_names
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset, shuffled
 from defectfarm.errors import UserError
@@ -20,10 +21,12 @@ from defectfarm.models.registry import (
 )
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.trained import TrainedModel
-from defectfarm.reports.page import Gallery, Picture, Report, Section
+from defectfarm.reports.galleries import defect_gallery
+from defectfarm.reports.page import Report, Section
 from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import JoinedCrops
 from defectfarm.training.inputs import FitInputs, Shape
+from defectfarm.wording import counted
 from defectfarm.workspace.runs import Run
 
 _SHOWN = 24
@@ -90,13 +93,13 @@ class ClusterJob(Job):
         sizes = {name: int((points.cluster == name).sum()) for name in self.names}
         for name in self.names:
             rows = points.row[points.cluster == name][:_SHOWN].to_numpy()
-            pictures = [
-                Picture.of_pixels(preprocessing.side_by_side(crop), dataset.table.image[row])
-                for row, crop in zip(rows, dataset.pixels_of(preprocessing, rows), strict=True)
-            ]
-            sections.append(Section(f"A random sample of {name}", [Gallery(pictures)]))
+            gallery = defect_gallery(
+                dataset, preprocessing, rows, defect_names(dataset.table.iloc[rows])
+            )
+            sections.append(Section(f"A random sample of {name}", [gallery]))
+        shares = [f"{counted(size, 'image')} in {name}" for name, size in sizes.items()]
         verdict = [
-            f"k-means put {' and '.join(f'{n:,} images in {name}' for name, n in sizes.items())}.",
+            f"k-means put {' and '.join(shares)}.",
             "No label was used, so the clusters need not be good and defective. If they are, run "
             "the job again with names=[good,defective] in the order shown, and promote it.",
         ]

@@ -125,8 +125,16 @@ class Draw:
 def sample_strips(rows: dict[str, Tensor], cut: Preprocessing) -> pd.DataFrame:
     """For the report: each caption's first few crops side by side, with a line for each view."""
     rows = {caption: crops for caption, crops in rows.items() if len(crops)}
-    strips = [
-        torch.cat(list(crops[: training.SAMPLES]), 1).cpu().numpy() for crops in rows.values()
-    ]
-    files = [images.encode(np.concatenate([*map(visible, cut.by_view(strip))])) for strip in strips]
+
+    def strip(crops: Tensor) -> bytes:
+        views = cut.by_view(crops[: training.SAMPLES].cpu().numpy())
+        # Stretched together, so that they can be compared, and parted by white gaps.
+        gap = max(2, crops.shape[1] // 16)
+        lines = [
+            np.pad(visible(view), [(0, 0), (0, gap), (0, gap), (0, 0)], constant_values=255)
+            for view in views
+        ]
+        return images.encode(np.concatenate([np.concatenate(line, 1) for line in lines]))
+
+    files = [*map(strip, rows.values())]
     return pd.DataFrame({"caption": list(rows), "file": files})

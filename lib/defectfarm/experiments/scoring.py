@@ -11,6 +11,7 @@ from defectfarm.errors import UserError
 from defectfarm.evaluation.metrics import Labels, scores
 from defectfarm.experiments.crop_choice import crop_sentence
 from defectfarm.experiments.job import Job
+from defectfarm.registry.trained import TrainedModel, best_unit, units_with_models
 from defectfarm.workspace.runs import Run, UnitRecord
 
 HELD_OUT = ("validation", "test")
@@ -47,6 +48,14 @@ def check_has_two_classes(dataset: Dataset) -> None:
             "needs two. Check the labels with `defectfarm datasets show`. To learn from good "
             "images alone, run `compare` with real_defects=0."
         )
+
+
+def promotion_sentences(run: Run) -> list[str]:
+    """The scores above are means, and a promotion takes one model."""
+    if (unit := best_unit(units_with_models(run))) is None:
+        return []
+    scores = TrainedModel.card_in(run.unit_folder(unit)).scores_text()
+    return [f"A promotion takes {unit}, the best on validation data. It has {scores}."]
 
 
 def choice_sentences(run: Run) -> list[str]:

@@ -14,8 +14,10 @@ from defectfarm.experiments.sweep.job import SweepJob
 from defectfarm.reports.page import Report
 from defectfarm.settings import differences
 from defectfarm.workspace.runs import Run, RunState
+from defectfarm.workspace.storage import Location
 
-_REBUILT = ("report.html", "best.yaml", "trials.parquet")
+_PARTIAL = "partial-report.html"
+_REBUILT = ("report.html", _PARTIAL, "best.yaml", "trials.parquet")
 
 
 def stored_work(run: Run, overrides: Sequence[str] = ()) -> JobRun:
@@ -86,4 +88,16 @@ def write_report(work: JobRun, name: str = "report.html") -> Report:
     job = (run.folder / "job.yaml").read_bytes().decode()
     html = report.html(facts, job, dataset.record.synthetic)
     (run.folder / name).write_bytes(html.encode())
+    if name != _PARTIAL:
+        (run.folder / _PARTIAL).delete()
     return report
+
+
+def report_file(run: Run) -> Location:
+    """An unfinished sweep's is drawn now."""
+    if (status := run.state().status) == "finished":
+        return run.folder / "report.html"
+    if run.record().kind != "sweep":
+        raise UserError(f"The run {run.id} has no report: its status is {status}.")
+    write_report(stored_work(run), _PARTIAL)
+    return run.folder / _PARTIAL

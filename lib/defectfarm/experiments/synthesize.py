@@ -117,12 +117,11 @@ class SynthesizeJob(Job):
             )
         }
         strips = {"good images": good} | {f"after {n:,} pairs": s for n, s in log.samples.items()}
+        stored = {"sources of the stored images": made.kept_originals, "as stored": made.kept}
         tables = {
             "metrics": pd.DataFrame([metrics]),
             "losses": pd.DataFrame(log.losses),
-            "samples": sample_strips(
-                strips | {"as stored": made.kept, "real defects": real}, preprocessing
-            ),
+            "samples": sample_strips(strips | stored | {"real defects": real}, preprocessing),
             "images": pd.DataFrame(
                 {
                     "source": dataset.table.id.to_numpy()[good_rows[made.sources]],

@@ -25,6 +25,7 @@ from defectfarm.experiments.scoring import (
     chosen_preprocessing,
     held_out_rows,
     held_out_scores,
+    promotion_sentences,
     reported_split,
 )
 from defectfarm.models.classifier import Classifier
@@ -37,6 +38,7 @@ from defectfarm.settings import Names
 from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import Crops, JoinedCrops
 from defectfarm.training.inputs import FitInputs, Shape
+from defectfarm.wording import counted
 from defectfarm.workspace.runs import Run
 
 
@@ -190,10 +192,13 @@ class TrainJob(Job):
         answers = SplitPredictions(dataset, split, predictions)
         scores, main = {name: answers.scores(name) for name in predictions}, self.main_method()
         added = sum(dataset.sibling(name).record.rows for name in self.synthetic)
-        taught = f"{labels:,} labels" + (f" and {added:,} synthetic images" if added else "")
+        taught = counted(labels, "label") + f" and {counted(added, 'synthetic image')}" * bool(
+            added
+        )
+        tested = counted(len(answers.rows), f"{split} image")
         verdict = [
             f"From {taught}, {name} reached {percent(found['accuracy'])} accuracy "
-            f"and {percent(found['macro_f1'])} macro F1 on {len(answers.rows):,} {split} images."
+            f"and {percent(found['macro_f1'])} macro F1 on {tested}."
             for name, found in scores.items()
         ]
         sections = [
@@ -203,5 +208,6 @@ class TrainJob(Job):
             classification.errors_section(answers, main, chosen_preprocessing(self, run, dataset)),
         ]
         headline = {"split": split, **{name: score.mean for name, score in scores[main].items()}}
+        verdict += promotion_sentences(run) if self.seeds > 1 or self.promote_as else []
         verdict += [*self.baseline(dataset, answers.rows).sentences(split), *choice_sentences(run)]
         return Report(title, verdict, sections, headline)

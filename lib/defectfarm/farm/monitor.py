@@ -47,11 +47,11 @@ def monitored(run: Run, units: int | None, are_alike: bool) -> Iterator[None]:
 
 def _watch(run: Run, units: int | None, are_alike: bool, stop: threading.Event) -> None:
     finished: set[str] = set()
-    was_away = False
+    was_away, line, share = False, "", None
     with Progress() as progress:
         while not stop.wait(HEARTBEAT.total_seconds()):
             try:
-                run.set_state(RunState(status="running"))
+                run.set_state(RunState(status="running", progress=line, share=share))
             except StorageError as error:
                 if not was_away:
                     say(f"The workspace does not answer. {error}")
@@ -59,7 +59,8 @@ def _watch(run: Run, units: int | None, are_alike: bool, stop: threading.Event) 
                 continue
             was_away = False
             with suppress(UserError):  # a unit ended just now
-                progress.show(*_status(run, units, are_alike, finished))
+                line, share, stage = _status(run, units, are_alike, finished)
+                progress.show(line, share, stage)
 
 
 def _status(

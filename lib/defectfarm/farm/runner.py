@@ -114,4 +114,5 @@ def _promoted(run: Run, job: Job) -> dict[str, Any]:
             return {"not_promoted": str(refusal)}
     described = current.describe()
     model = {"name": name, "version": current.record.version}
-    return {"model": model, "speed": described["speed"], "review": described["summary"]}
+    told = {key: described[key] for key in ("scored", "speed")}
+    return {"model": model, **told, "review": described["summary"]}

@@ -37,15 +37,16 @@ _OBJECT_STORE_BYTES = 512 * 2**20
 
 
 @contextmanager
-def ray_session() -> Iterator[None]:
+def ray_session(here_if_remote: bool = False) -> Iterator[None]:
     """Inside a session that is already open, it does nothing."""
     address = os.environ.get("RAY_ADDRESS") or "local"
+    is_remote = address.startswith(("http://", "https://", "ray://"))
     if ray.is_initialized():
         yield
-    elif address == "local":
+    elif address == "local" or (is_remote and here_if_remote):
         with private_ray():
             yield
-    elif address.startswith(("http://", "https://", "ray://")):
+    elif is_remote:
         raise UserError(
             f"RAY_ADDRESS is {address}, a remote cluster. Send the command there with "
             "`ray job submit`, or set RAY_ADDRESS=local to run it here."

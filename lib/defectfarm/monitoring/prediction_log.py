@@ -12,7 +12,7 @@ from defectfarm.data.frames import content_hash
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import StorageError, UserError
 from defectfarm.workspace.outputs import check_is_empty
-from defectfarm.workspace.storage import Location, checked_name, home, unique_stamp
+from defectfarm.workspace.storage import Location, checked_name, home, read_each, unique_stamp
 
 _TEXTS = ["reason", "lot", "wafer", "step", "tool", "id"]
 COLUMNS = ["time", "version", "sent_as", "pixel_x", "pixel_y", "predicted", "confidence", "review"]
@@ -36,13 +36,22 @@ def append(model: str, rows: list[dict[str, Any]], most_bytes: int) -> None:
     _folder(model).keep_last(most_bytes)
 
 
+def _parts(model: str) -> list[pd.DataFrame]:
+    def read(part: Location) -> pd.DataFrame | None:
+        with suppress(StorageError):  # it went just now
+            return part.read_table()
+        return None
+
+    return [part for part in read_each(_folder(model).children(), read) if part is not None]
+
+
+def count_queued(model: str) -> int:
+    return sum(int(part.file.count()) for part in _parts(model))
+
+
 def export(model: str, folder: Path) -> dict[str, Any]:
     """Writes every answer, and the queued images with a manifest that `import` reads."""
-    parts = []
-    for part in _folder(model).children():
-        with suppress(StorageError):  # it went just now
-            parts.append(part.read_table())
-    if not parts:
+    if not (parts := _parts(model)):
         raise UserError(f"Nothing is logged for {model}. Serve it with --log-mb.")
     check_is_empty(folder)
     (folder / "images").mkdir(parents=True)

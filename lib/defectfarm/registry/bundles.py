@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from defectfarm.data.preprocessing import MAIN_VIEW, Preprocessing
 from defectfarm.errors import StorageError, UserError
+from defectfarm.evaluation.verdicts import MEASURE_NAMES, RANKING_NAMES
 from defectfarm.registry import history
 from defectfarm.registry.evidence import EVIDENCE, Evidence
 from defectfarm.registry.review import Review
@@ -16,6 +17,7 @@ from defectfarm.workspace.records import Record
 from defectfarm.workspace.storage import Location, checked_name, entries, find_entry, home
 
 TRAINING_NAMES = "training.parquet"
+_TOLD = ("accuracy", "macro_f1", "auroc")
 _INDEX = "model.json"
 _MIGRATED = "bundle-2.json"
 
@@ -54,6 +56,16 @@ class ModelCard(Record):
     def views(self) -> list[str]:
         """The images that it needs of each defect."""
         return [MAIN_VIEW, *self.preprocessing.further_views]
+
+    def scores_text(self) -> str:
+        names = MEASURE_NAMES | RANKING_NAMES
+        told = [
+            " and ".join(f"{found[key]:.1%} {names[key]}" for key in _TOLD if key in found)
+            + f" on the {split} split"
+            for split, found in self.scores.items()
+            if found.keys() & _TOLD
+        ]
+        return ", and ".join(told) or "no held-out score"
 
     def class_of(self, label: str) -> str:
         return label if label in self.classes else self.catch_all or label
@@ -228,6 +240,7 @@ class Bundle:
         record = self.record
         extra = {
             "views": record.views,
+            "scored": f"It is {record.origin.unit} of its run, with {record.scores_text()}.",
             "summary": record.review.sentence(record.calibrated),
             "speed": record.serving.sentence() if record.serving else "",
             "versions": self.stored_versions(record.name),

@@ -25,8 +25,10 @@ class Change(Record):
     forced: bool = False
 
     @classmethod
-    def of(cls, command: str, by: str | None = None, reason: str | None = None) -> Self:
-        return cls(command=command, by=by or getpass.getuser(), reason=reason or "")
+    def of(
+        cls, command: str, by: str | None = None, reason: str | None = None, forced: bool = False
+    ) -> Self:
+        return cls(command=command, by=by or getpass.getuser(), reason=reason or "", forced=forced)
 
     def record(self, model: Location, action: Literal["promote", "withdraw"], version: str) -> None:
         earlier = [int(file.name.partition("-")[0]) for file in (model / _HISTORY).children()]

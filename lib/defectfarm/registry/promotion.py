@@ -25,7 +25,7 @@ from defectfarm.registry.history import Change
 from defectfarm.registry.predictor import FAMILIAR, NOVELTY, ONNX, TEACHER_ONNX
 from defectfarm.registry.qualifying import Qualifier
 from defectfarm.registry.review import Policy
-from defectfarm.registry.trained import CARD, WEIGHTS, TrainedModel
+from defectfarm.registry.trained import WEIGHTS, TrainedModel, best_unit, units_with_models
 from defectfarm.training.crops import LazyCrops
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name, unique_stamp
@@ -166,7 +166,7 @@ def _exported(model: TrainedModel, run: Run, pixels: Pixels) -> tuple[Candidate,
 
 
 def _choose_unit(run: Run, wanted: str | None) -> str:
-    units = {u.name: u for u in run.finished_units() if (run.unit_folder(u.name) / CARD).exists()}
+    units = units_with_models(run)
     if not units:
         advice = "" if run.state().status in ("finished", "running") else f" {run.how_to_resume()}"
         raise UserError(f"The run {run.id} has no finished model to promote.{advice}")
@@ -176,12 +176,9 @@ def _choose_unit(run: Run, wanted: str | None) -> str:
         return wanted
     if (status := run.state().status) != "finished":
         raise UserError(f"The run {run.id} is {status}. Finish it, or name a unit with --unit.")
-    scored = {
-        name: u.validation_score for name, u in units.items() if u.validation_score is not None
-    }
-    if not scored and len(units) > 1:
+    if (best := best_unit(units)) is None:
         raise UserError(
             f"{run.id} has no validation labels to choose by. Name one of {', '.join(units)} "
             "with --unit."
         )
-    return max(scored, key=scored.__getitem__) if scored else next(iter(units))
+    return best

@@ -70,6 +70,16 @@ def _judged(bundle: Bundle, dataset: Dataset, rows: Rows) -> tuple[Scorecard, di
     }
 
 
+def held_out_classes(bundle: Bundle) -> dict[str, dict[str, Any]] | None:
+    """Each class's figures on the evidence that the version was promoted with."""
+    evidence = bundle.evidence()
+    if not evidence.probabilities:
+        return None
+    truth = [[*evidence.classes, "another class"][code] for code in evidence.truth]
+    card = Scorecard.of(truth, [label for label, _ in evidence.answers()], evidence.blocks)
+    return card.per_class(~np.array(bundle.record.review.marks(evidence)))
+
+
 def _title(bundle: Bundle) -> str:
     return bundle.record.name + f"@{bundle.record.version}" * (not bundle.is_of_a_run)
 

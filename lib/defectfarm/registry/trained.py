@@ -10,6 +10,7 @@ from defectfarm.models.classifier import Classifier
 from defectfarm.models.registry import build
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.training.inputs import Shape
+from defectfarm.workspace.runs import Run, UnitRecord
 from defectfarm.workspace.storage import Location
 
 WEIGHTS = "model.safetensors"
@@ -61,3 +62,15 @@ class TrainedModel:
 
 def to_safetensors(state: dict[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: t.cpu().contiguous() for name, t in state.items()})
+
+
+def units_with_models(run: Run) -> dict[str, UnitRecord]:
+    return {u.name: u for u in run.finished_units() if (run.unit_folder(u.name) / CARD).exists()}
+
+
+def best_unit(units: dict[str, UnitRecord]) -> str | None:
+    """On validation data. None if there are several and no scores."""
+    scored = {name: s for name, unit in units.items() if (s := unit.validation_score) is not None}
+    if not scored:
+        return next(iter(units)) if len(units) == 1 else None
+    return max(scored, key=scored.__getitem__)

@@ -11,8 +11,11 @@ from defectfarm.workspace.records import now
 from defectfarm.workspace.storage import unique_stamp
 
 
-def rollback(name: str, change: Change) -> Bundle:
+def rollback(name: str, change: Change, expected: str = "") -> Bundle:
+    """With `expected`, it withdraws only that version, so that a second click does no harm."""
     *earlier, current = Bundle.standing_versions(name)
+    if expected not in ("", current):
+        raise UserError(f"The current version of {name} is now {current}, so nothing was changed.")
     if not earlier:
         raise UserError(f"{name} has no earlier version to go back to.")
     previous = Bundle.open(name, earlier[-1])

@@ -3,12 +3,15 @@
 import numpy as np
 import pandas as pd
 
+from defectfarm.data.defects import defect_names
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.evaluation.predictions import SplitPredictions
 from defectfarm.evaluation.verdicts import percent
 from defectfarm.reports.confusion import confusion_blocks
-from defectfarm.reports.page import Gallery, Picture, Section, Table
+from defectfarm.reports.galleries import defect_gallery
+from defectfarm.reports.page import Section, Table
+from defectfarm.wording import counted
 
 _ERRORS_SHOWN = 32
 
@@ -22,9 +25,10 @@ def scores_section(answers: SplitPredictions, labels: dict[str, str]) -> Section
     plain = {"accuracy": "Accuracy", "macro_precision": "Precision", "macro_recall": "Recall"}
     weighted = {"weighted_precision": "Precision", "weighted_recall": "Recall", "weighted_f1": "F1"}
     return Section(
-        f"Final scores on {len(answers.rows):,} {answers.split} images",
+        f"Final scores on {counted(len(answers.rows), f'{answers.split} image')}",
         [
-            "Means over seeds. ± is half of the 95% interval of the mean, in points.",
+            "Means over seeds. ± is half of the 95% interval of the mean, in points. Brackets hold "
+            "an interval that reaches 0% or 100%.",
             table(
                 "Every class counts equally (macro; the paper's Table 1)",
                 plain | {"macro_f1": "F1"},
@@ -60,20 +64,33 @@ def confusion_section(answers: SplitPredictions) -> Section:
 
 
 def errors_section(answers: SplitPredictions, method: str, preprocessing: Preprocessing) -> Section:
-    predictions, truth, rows = answers.predictions[method], answers.truth, answers.rows
+    predictions, truth, title = answers.predictions[method], answers.truth, f"Errors of {method}"
     misses = (predictions != truth).sum(0)
-    worst = np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]
+    if not len(worst := np.argsort(-misses, kind="stable")[: np.count_nonzero(misses)]):
+        return Section(title, ["There are none."])
+    rows, names = answers.rows[worst], answers.classes
+    wrong = (predictions[:, n][predictions[:, n] != truth[n]] for n in worst)
+    errors = [
+        [
+            name,
+            names[truth[n]],
+            names[np.bincount(said).argmax()],
+            f"{misses[n]} of {len(predictions)}",
+        ]
+        for n, said, name in zip(
+            worst, wrong, defect_names(answers.dataset.table.iloc[rows]), strict=True
+        )
+    ]
     # Classes take turns, so that a large one does not fill the gallery.
     turn = pd.Series(worst).groupby(truth[worst]).cumcount().to_numpy()
-    pictures = []
-    shown = worst[np.argsort(turn, kind="stable")][:_ERRORS_SHOWN]
-    crops = answers.dataset.pixels_of(preprocessing, rows[shown])
-    for image, crop in zip(shown, crops, strict=True):
-        wrong = predictions[:, image][predictions[:, image] != truth[image]]
-        caption = (
-            f"{answers.classes[truth[image]]} → {answers.classes[np.bincount(wrong).argmax()]}\n"
-            + answers.dataset.table.image.iloc[rows[image]].rpartition("/")[2]
-        )
-        pictures.append(Picture.of_pixels(preprocessing.side_by_side(crop), caption))
-    text = "The images that most seeds got wrong, as true class → answer." if pictures else "None."
-    return Section(f"Errors of {method}", [text, Gallery(pictures)])
+    shown = np.argsort(turn, kind="stable")[:_ERRORS_SHOWN]
+    captions = ["{1} → {2}\n{0}".format(*errors[place]) for place in shown]
+    text = (
+        f"{counted(len(errors), 'image')} got a wrong answer from at least one seed. "
+        f"{'All are' if len(shown) == len(errors) else f'These {len(shown)} are'} shown, as true "
+        "class → answer. Click one for the original."
+    )
+    listed = Table(["Defect", "True", "Answered", "Seeds"], errors, "Every error", is_text=True)
+    return Section(
+        title, [text, defect_gallery(answers.dataset, preprocessing, rows[shown], captions), listed]
+    )

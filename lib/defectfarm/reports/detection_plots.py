@@ -16,6 +16,7 @@ from defectfarm.reports.plots import drawing, panels
 
 def roc_picture(margins: pd.DataFrame) -> Picture:
     names, grid = margins.recogniser.unique(), np.geomspace(0.001, 1, 120)
+    colours = {name: f"C{n}" for n, name in enumerate(margins.augmentation.unique())}
     caption = "Recall against false alarms, as a mean over seeds. The scale is logarithmic."
     with panels(caption, len(names)) as figure:
         for axes, name in zip(figure.axes, names, strict=True):
@@ -29,7 +30,9 @@ def roc_picture(margins: pd.DataFrame) -> Picture:
                 recalls = [
                     found[np.searchsorted(alarms, grid, "right") - 1] for alarms, found in curves
                 ]
-                axes.semilogx(grid, np.mean(recalls, 0), label=augmentation)
+                axes.semilogx(
+                    grid, np.mean(recalls, 0), label=augmentation, color=colours[augmentation]
+                )
             axes.set(title=name, xlabel="false alarms", ylabel="recall", ylim=(0, 1.01))
             axes.xaxis.set_major_formatter(PercentFormatter(1, 1))
             axes.xaxis.set_minor_formatter("")
@@ -41,12 +44,16 @@ def roc_picture(margins: pd.DataFrame) -> Picture:
 
 def pca_picture(points: pd.DataFrame, titles: dict[str, str], caption: str) -> Picture:
     """One panel for each column in `titles`, coloured by it."""
+    names = sorted(set(points[list(titles)].to_numpy().ravel()), reverse=True)
     with drawing(f"{caption} Two principal components.", len(titles), height=2.8) as figure:
         for axes, (column, title) in zip(figure.axes, titles.items(), strict=True):
-            for name, rows in reversed(list(points.groupby(column))):
-                axes.plot(rows.x, rows.y, ".", markersize=3, label=name, rasterized=True)
-            axes.set(title=title, xticks=[], yticks=[])
-            axes.legend(markerscale=3)
+            for name, rows in points.groupby(column):
+                dots = f"C{names.index(name) % 10}."
+                axes.plot(
+                    rows.x, rows.y, dots, ms=3, label=name, zorder=-len(rows), rasterized=True
+                )
+            axes.set(title=title, xlabel="first component", ylabel="second component")
+        figure.legend(scale=3)
     return figure.picture
 
 

@@ -13,12 +13,12 @@ from defectfarm.data.frames import read_frame
 from defectfarm.data.ingest.sources import Source
 from defectfarm.data.preprocessing import Pixels, Position, Preprocessing
 from defectfarm.errors import UserError
-from defectfarm.evaluation.verdicts import counted
 from defectfarm.monitoring.alarms import FALSE_ALARM_RATE, FEWEST_IMAGES, Findings
 from defectfarm.monitoring.wafer_clusters import inspections
 from defectfarm.reports.page import Bar, Gallery, Picture, Report, Section, Table
 from defectfarm.reports.wafer_map import palette
 from defectfarm.reports.wafers import wafer_sections
+from defectfarm.wording import counted
 
 _A_GALLERY = 16
 _MOST_GALLERIES = 60

@@ -44,6 +44,8 @@ class Picture:
     address: str
     """A data: address."""
     caption: str
+    original: str = ""
+    """The address of what it enlarges to."""
 
     @classmethod
     def of(cls, content: bytes, kind: str, caption: str) -> "Picture":

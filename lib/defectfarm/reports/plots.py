@@ -1,6 +1,8 @@
 """Figures in the report's style."""
 
 import io
+import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,9 @@ from matplotlib.figure import Figure
 
 from defectfarm.reports.page import COLOURS, Picture
 
+_UNNAMED = re.compile(r"_child\d+|_nolegend_|")
+_ONE_AT_A_TIME = threading.Lock()
+"""The style is global, and the console draws in several threads."""
 _STYLE: dict[Any, Any] = {
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.spines.right": False,
@@ -31,17 +36,21 @@ class Drawing:
     picture: Picture = Picture("", "")
     """Set once the `with` block ends."""
 
-    def legend(self) -> None:
-        """One for all panels, from the first."""
-        first = self.axes[0]
-        first.figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    def legend(self, columns: int = 4, scale: float = 1) -> None:
+        """One for all panels. Matplotlib by itself would hide a name that starts with `_`."""
+        drawn = (artist for axes in self.axes for artist in (*axes.lines, *axes.collections))
+        named = {str(artist.get_label()): artist for artist in drawn}
+        shown = {name: artist for name, artist in named.items() if not _UNNAMED.fullmatch(name)}
+        self.axes[0].figure.legend(
+            shown.values(), shown, loc="outside upper center", ncols=columns, markerscale=scale
+        )
 
 
 @contextmanager
 def drawing(
     caption: str, columns: int = 1, rows: int = 1, height: float = 3.4
 ) -> Iterator[Drawing]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with _ONE_AT_A_TIME, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((10, height * rows), layout="constrained")
         result = Drawing(list(figure.subplots(rows, columns, squeeze=False).flat))

@@ -8,8 +8,10 @@ from defectfarm.data.defects import inspection_keys
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.evaluation.curves import mean_curves
 from defectfarm.evaluation.verdicts import MEASURE_NAMES
-from defectfarm.reports.page import Picture, Section, Table
+from defectfarm.reports.page import COLOURS, Gallery, Picture, Section, Table
 from defectfarm.reports.plots import drawing
+from defectfarm.reports.wafer_map import Outline, wafer_map
+from defectfarm.wording import counted
 
 
 def curves_section(rounds: pd.DataFrame, split: str, measure: str) -> Section:
@@ -19,7 +21,7 @@ def curves_section(rounds: pd.DataFrame, split: str, measure: str) -> Section:
             for number, (arm, curve) in enumerate(mean_curves(rounds, key).items()):
                 means, colour = [score.mean for score in curve.scores], f"C{number}"
                 if len(means) == 1:
-                    label = f"{arm} ({curve.labels[0]:,} labels)"
+                    label = f"{arm} ({counted(curve.labels[0], 'label')})"
                     axes.axhline(means[0], color=colour, linestyle="--", label=label)
                     continue
                 axes.plot(curve.labels, means, color=colour, label=arm, marker=".", markersize=4)
@@ -45,44 +47,36 @@ def _labels_table(rounds: pd.DataFrame, measure: str) -> Table:
     return Table(["Arm", *(f"{target:.0%}" for target in targets)], rows, caption)
 
 
-_WAFERS_SHOWN = 4
-_MARKS = {"kept": ("o", "C0"), "refilled": ("s", "C2"), "dropped": ("x", "C3")}
+_WAFERS_SHOWN = 3
+_OUTCOMES = {"kept": COLOURS[0], "refilled": COLOURS[2], "dropped": COLOURS[3]}
 
 
 def queries_section(dataset: Dataset, queries: pd.DataFrame) -> Section:
     asked = queries[queries.outcome != "start"]
     counts = [
-        [arm, *(f"{(rows.outcome == o).sum() / rows.seed.nunique():,.0f}" for o in _MARKS)]
+        [arm, *(f"{(rows.outcome == o).sum() / rows.seed.nunique():,.0f}" for o in _OUTCOMES)]
         for arm, rows in asked.groupby("arm", sort=False)
     ]
-    blocks: list[str | Table | Picture] = [
+    blocks: list[str | Table | Gallery] = [
         "Kept queries were labelled. Dropped ones went back to the pool. Refilled ones were "
         "labelled to make up for a short batch.",
-        Table(["Arm", *map(str.capitalize, _MARKS)], counts, "Queries a seed"),
+        Table(["Arm", *map(str.capitalize, _OUTCOMES)], counts, "Queries a seed"),
     ]
     table = dataset.table.assign(wafer=inspection_keys(dataset.table))
     placed = table[(table.wafer != "") & table.x.notna()]
     first_seed = asked[asked.seed == asked.seed.min()].join(placed, on="row", how="inner")
     wafers = first_seed.wafer.value_counts().index[:_WAFERS_SHOWN].tolist()
     for arm, rows in first_seed.groupby("arm", sort=False):
-        caption = (
-            f"{arm}, first seed, on the most queried wafers. Positions in {dataset.record.unit}."
-        )
-        blocks.append(_maps(placed, rows.drop_duplicates("row", keep="last"), wafers, caption))
+        outcomes = rows.drop_duplicates("row", keep="last").set_index("row").outcome
+        maps = [_map(placed, outcomes, wafer, dataset.record.unit) for wafer in wafers]
+        blocks += [f"{arm}, first seed, on the most queried wafers.", Gallery(maps, is_large=True)]
     if not wafers:
         blocks.append("There are no wafer maps, since no queried defect has a position on a wafer.")
     return Section("Queries on the wafer", blocks)
 
 
-def _maps(placed: pd.DataFrame, queries: pd.DataFrame, wafers: list[str], caption: str) -> Picture:
-    with drawing(caption, columns=len(wafers), height=2.9) as figure:
-        for axes, wafer in zip(figure.axes, wafers, strict=True):
-            defects = placed[placed.wafer == wafer]
-            axes.plot(defects.x, defects.y, ".", color="#c3c9d2", markersize=4, label="not queried")
-            for outcome, (marker, colour) in _MARKS.items():
-                rows = queries[(queries.wafer == wafer) & (queries.outcome == outcome)]
-                axes.plot(rows.x, rows.y, marker, color=colour, markersize=4, label=outcome)
-            axes.update_datalim(placed[["x", "y"]].agg(["min", "max"]).to_numpy())
-            axes.set(title=wafer, aspect="equal")
-        figure.legend()
-    return figure.picture
+def _map(placed: pd.DataFrame, outcomes: pd.Series, wafer: str, unit: str) -> Picture:
+    defects = placed[placed.wafer == wafer]
+    outline = Outline.of(defects.geometry.iloc[0], placed[["x", "y"]].to_numpy(float), unit)
+    shown = outcomes.reindex(defects.index, fill_value="not queried")
+    return wafer_map(outline, defects[["x", "y"]].to_numpy(float), shown, _OUTCOMES, wafer)

@@ -66,4 +66,6 @@ class TrialTable:
 
 
 def as_text(value: Any) -> str:
+    if value is None or value != value:
+        return "unset"
     return f"{value:.4g}" if isinstance(value, float) else str(value)

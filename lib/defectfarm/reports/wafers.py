@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from defectfarm.data.defects import wafer_keys
-from defectfarm.evaluation.verdicts import counted
 from defectfarm.monitoring.wafer_clusters import Inspection, Repeat, repeats
 from defectfarm.reports.page import Gallery, Picture, Section, Table
 from defectfarm.reports.wafer_map import Outline, wafer_map
+from defectfarm.wording import counted
 
 _WAFERS_DRAWN = 60
 

@@ -14,11 +14,13 @@ from defectfarm.serving.service import Service
 from defectfarm.serving.settings import Logging
 from defectfarm.web.access import check_access
 from defectfarm.web.errors import answer_errors
+from defectfarm.web.files import serve_files
 
 
 def build_app(key_digest: bytes | None, settings: Logging) -> FastAPI:
     # FastAPI's own documentation page would load its scripts from the internet.
     app = FastAPIOffline(
+        docs_url="/reference",
         redoc_url=None,
         title="defectfarm",
         version=__version__,
@@ -32,15 +34,18 @@ def build_app(key_digest: bytes | None, settings: Logging) -> FastAPI:
     # HTTPBearer only gives the documentation page its box for the key.
     guarded = [Depends(access), *([Depends(HTTPBearer(auto_error=False))] if key_digest else [])]
     for protocol in (v1, v2):
-        app.include_router(protocol.routes(service), dependencies=guarded)
+        app.include_router(
+            protocol.routes(service), dependencies=guarded, responses=openapi.REFUSALS
+        )
 
     answer_errors(app)
+    serve_files(app, f"{__package__}", "form", "/docs")
     document = app.openapi
 
     def with_the_served_views() -> dict[str, Any]:
         served = [predictor.record for predictor in list(service.library.current.values())]
         # Anyone may read the document, so behind a key it does not name the models.
-        return openapi.with_views(document(), served, names_models=not key_digest)
+        return openapi.completed(document(), served, names_models=not key_digest)
 
     app.openapi = with_the_served_views  # type: ignore[method-assign]
 

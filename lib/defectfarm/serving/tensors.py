@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from defectfarm.errors import LimitError, UserError
 from defectfarm.serving.settings import check_count
@@ -29,6 +29,9 @@ _TYPES = {
     "INT64": "<i8",
     "FP32": "<f4",
 }
+_EXAMPLE: dict[str, Any] = {
+    "inputs": [{"name": "image", "shape": [1], "datatype": "BYTES", "data": ["BASE64"]}]
+}
 _LENGTH = struct.Struct("<I")
 _DATA_URI = re.compile(r"\Adata:[^,]{0,200};base64,", re.IGNORECASE)
 
@@ -43,11 +46,16 @@ class _Parameters(BaseModel):
 
 
 class _Input(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     name: str
+    """`image`, `position`, or `image.NAME` for a further view."""
     shape: list[NonNegativeInt] = Field(max_length=4)
+    """For files, their number. For raw pixels, [images ×] height × width [× channels]."""
     datatype: Literal["BYTES", "UINT8", "UINT16", "INT32", "INT64", "FP32"]
     parameters: _Parameters = _Parameters()
     data: list[Any] | None = None
+    """Numbers, or for BYTES each image file in base64. Flat or nested."""
 
 
 class _Output(BaseModel):
@@ -63,6 +71,8 @@ class _RequestParameters(_Parameters):
 
 
 class Inference(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"example": _EXAMPLE})
+
     id: str | None = None
     parameters: _RequestParameters = _RequestParameters()
     inputs: list[_Input] = Field(max_length=32)

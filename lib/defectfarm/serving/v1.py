@@ -11,6 +11,7 @@ from defectfarm.data.preprocessing import Position
 from defectfarm.errors import UserError
 from defectfarm.registry.bundles import Bundle, ModelCard
 from defectfarm.serving import openapi
+from defectfarm.serving.schemas import Reply
 from defectfarm.serving.service import (
     VIEW_PREFIX,
     Content,
@@ -43,8 +44,12 @@ def routes(service: Service) -> APIRouter:
         served = (await service.predictor(name, request.path_params.get("version"))).record
         return await asyncio.to_thread(lambda: Bundle.open(name, served.version).describe())
 
-    @router.post("/{name}/versions/{version}/predict", openapi_extra=openapi.PINNED_PREDICT)
-    @router.post("/{name}/predict", openapi_extra=openapi.PREDICT)
+    @router.post(
+        "/{name}/versions/{version}/predict",
+        openapi_extra=openapi.PINNED_PREDICT,
+        response_model=Reply,
+    )
+    @router.post("/{name}/predict", openapi_extra=openapi.PREDICT, response_model=Reply)
     async def predict(name: str, request: Request) -> JSONResponse:
         """One image as the body, or many in a form. A bad one among several fails alone.
 

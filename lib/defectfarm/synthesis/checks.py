@@ -68,6 +68,10 @@ class Made:
     def kept(self) -> Tensor:
         return self.crops[torch.from_numpy(self.outcomes == checks.KEPT)]
 
+    @property
+    def kept_originals(self) -> Tensor:
+        return self.originals[torch.from_numpy(self.outcomes == checks.KEPT)]
+
 
 def make(
     generator: nn.Module, region: Region, good: Tensor, real: Tensor, count: int, turns: bool

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from defectfarm.errors import NotFoundError, UserError, suggestion
 from defectfarm.workspace.outputs import check_is_empty
 from defectfarm.workspace.records import Record, now
+from defectfarm.workspace.scores import headline
 from defectfarm.workspace.storage import Location, entries, find_entry, home, read_each
 
 HEARTBEAT = timedelta(seconds=5)
@@ -40,6 +41,9 @@ class RunState(Record):
     error: str | None = None
     metrics: dict[str, Any] = {}
     verdict: list[str] = []
+    progress: str = ""
+    share: float | None = None
+    """These two are of a run that is under way."""
 
 
 class UnitProgress(Record):
@@ -140,10 +144,15 @@ class Run:
     def how_to_resume(self) -> str:
         return f"`defectfarm run --resume {self.id}` goes on with it."
 
-    def overview(self) -> dict[str, Any]:
-        record = self.record().model_dump(mode="json", include={"kind", "dataset", "created"})
-        state = self.state().model_dump(include={"status", "error", "metrics"})
-        return {"run": self.id, "path": str(self.folder), **record, **state}
+    def overview(self, record: RunRecord | None = None) -> dict[str, Any]:
+        record, state = record or self.record(), self.state()
+        return {
+            "run": self.id,
+            "path": str(self.folder),
+            **record.model_dump(mode="json", include={"kind", "dataset", "created"}),
+            **state.model_dump(include={"status", "error", "metrics", "progress", "share"}),
+            **headline(record.job, state.metrics),
+        }
 
     def describe(self) -> dict[str, Any]:
         shown = {"name", "seconds", "validation_score"}

@@ -20,6 +20,7 @@ from defectfarm.evaluation.detection import (
 from defectfarm.evaluation.intervals import Interval, group_weights, paired_difference
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.verdicts import RANKING_NAMES, comparison, percent
+from defectfarm.wording import counted
 
 
 def scores_by_seed(margins: pd.DataFrame) -> pd.DataFrame:
@@ -74,7 +75,9 @@ class ComparisonResults:
         comparisons = [
             {"method": a, "against": b, **vars(gap)} for (a, b), gap in self._differences.items()
         ]
-        return {"methods": means.reset_index().to_dict("records"), "comparisons": comparisons}
+        best = list(means.index).index(self._best(list(means.index)))
+        methods = means.reset_index().to_dict("records")
+        return {"methods": methods, "best": best, "comparisons": comparisons}
 
     @cached_property
     def _differences(self) -> dict[tuple[Method, Method], Interval]:
@@ -98,8 +101,9 @@ class ComparisonResults:
             ", the best on validation data," if len(methods) > 1 and len(self.validation) else ""
         )
         return (
-            f"From {self.real_defects} defective examples, {method_name(best)}{chosen} caught "
-            f"{percent(rows.recall.mean())} of {rows.caught.iloc[0] + rows.missed.iloc[0]:,} "
+            f"From {counted(self.real_defects, 'defective example')}, {method_name(best)}{chosen} "
+            f"caught {percent(rows.recall.mean())} of "
+            f"{rows.caught.iloc[0] + rows.missed.iloc[0]:,} "
             f"held-out defects with {percent(alarms)} false alarms. "
             f"Its AUROC is {rows.auroc.mean():.3f}."
         )
@@ -139,7 +143,7 @@ class ComparisonResults:
         synthetic = self.added[~self.added.augmentation.isin(self.cheap)]
         failed = synthetic[synthetic.added == 0].groupby("augmentation").seed.nunique()
         return [
-            f"{name} had no image that passed the checks in {n} seeds."
+            f"{name} had no image that passed the checks in {counted(n, 'seed')}."
             for name, n in failed.items()
         ]
 

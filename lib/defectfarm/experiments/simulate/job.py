@@ -218,8 +218,9 @@ class SimulateJob(Job):
             predictions[unit.arm].append(CurvePredictions(labels, answers[split]))
         arms = {arm: self.arm(arm).resolved() | {"arms": None} for arm in self.arms}
         rounds = curves[curves.split == split]
+        deciding = checks if len(checks := curves[curves.split == "validation"]) else rounds
         results = SimulationResults(
-            dataset, split, self.measure, arms, rounds, predictions, queries, self.target
+            dataset, split, self.measure, arms, rounds, predictions, queries, self.target, deciding
         )
         final, bought = results.final, {arm: f"{n:,.0f}" for arm, n in results.bought.items()}
         shown = chosen_preprocessing(self, run, dataset)
@@ -229,7 +230,7 @@ class SimulateJob(Job):
             classification.recall_section(final),
             classification.confusion_section(final),
             simulation.queries_section(dataset, queries),
-            classification.errors_section(final, next(iter(arms)), shown),
+            classification.errors_section(final, results.best, shown),
         ]
         baseline = self.baseline(dataset, final.rows).sentences(split)
         verdict = [*results.verdict(), *baseline, *choice_sentences(run)]

@@ -1,6 +1,6 @@
 """What a simulation shows: which arm won, and how many labels each needed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,18 @@ import pandas as pd
 
 from defectfarm.active.spatial import WaferMap
 from defectfarm.data.store.datasets import Dataset
-from defectfarm.evaluation.curves import CurvePredictions, MeanCurve, compare_areas, mean_curves
+from defectfarm.evaluation.curves import (
+    CurvePredictions,
+    MeanCurve,
+    area,
+    compare_areas,
+    mean_curves,
+)
 from defectfarm.evaluation.intervals import Interval
 from defectfarm.evaluation.metrics import Measure
 from defectfarm.evaluation.predictions import SplitPredictions
 from defectfarm.evaluation.verdicts import MEASURE_NAMES, comparison, percent
+from defectfarm.wording import counted
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,8 @@ class SimulationResults:
     predictions: dict[str, list[CurvePredictions]]
     queries: pd.DataFrame
     given_target: float | None
+    deciding: pd.DataFrame
+    """The rounds on which the best arm is chosen."""
 
     @cached_property
     def final(self) -> SplitPredictions:
@@ -57,27 +66,66 @@ class SimulationResults:
         return self.given_target or best
 
     @cached_property
-    def _differences(self) -> dict[tuple[str, str], Interval]:
-        """Each arm against its twins: the one without its filter, and the one with random picks."""
-        final, groups = self.final, self.dataset.table.block.to_numpy()[self.final.rows]
-        found = {}
+    def _contenders(self) -> list[str]:
+        """An arm that starts with every label is a ceiling, and no way to save labels."""
+        buying = [arm for arm, settings in self.arms.items() if settings["start"] != "all"]
+        return buying or list(self.arms)
+
+    @cached_property
+    def best(self) -> str:
+        """By the area under the curve, over the labels that all of them bought."""
+        curves = mean_curves(self.deciding, self.measure)
+        limit = min(curves[arm].labels[-1] for arm in self._contenders)
+
+        def height(arm: str) -> float:
+            means = np.array([score.mean for score in curves[arm].scores])
+            return float(area(curves[arm].labels, means, limit))
+
+        return max(self._contenders, key=height)
+
+    def _pairs(self) -> Iterator[tuple[str, str]]:
+        """The best against the others, and each against itself with no filter or random picks."""
+        twins = []
         for arm, settings in self.arms.items():
             unfiltered = settings | {"filter": None}
-            twins = [unfiltered | {"strategy": "random"}, unfiltered]
+            plain = [unfiltered | {"strategy": "random"}, unfiltered]
             for other, rival in self.arms.items():
-                is_twin = rival["filter"]["scope"] == "none" and rival | {"filter": None} in twins
+                is_twin = rival["filter"]["scope"] == "none" and rival | {"filter": None} in plain
                 if is_twin and rival != settings:
-                    first, second = self.predictions[arm], self.predictions[other]
-                    found[arm, other] = compare_areas(
-                        first, second, final.truth, groups, len(final.classes), self.measure
-                    )
-        return found
+                    twins.append((arm, other))
+        for other in self._contenders:
+            if other != self.best:
+                yield (other, self.best) if (other, self.best) in twins else (self.best, other)
+        yield from twins
+
+    @cached_property
+    def _differences(self) -> dict[tuple[str, str], Interval]:
+        final, groups = self.final, self.dataset.table.block.to_numpy()[self.final.rows]
+        return {
+            (arm, other): compare_areas(
+                self.predictions[arm],
+                self.predictions[other],
+                final.truth,
+                groups,
+                len(final.classes),
+                self.measure,
+            )
+            for arm, other in dict.fromkeys(self._pairs())
+        }
 
     def verdict(self) -> list[str]:
-        lead, name = next(iter(self.arms)), MEASURE_NAMES[self.measure]
+        lead, name = self.best, MEASURE_NAMES[self.measure]
         final = self.final.scores(lead)
         has_positions = bool((WaferMap.of(self.dataset.table).wafers >= 0).any())
+        chosen = (
+            f"The best arm is {lead}, by the area under its {name} curve on the "
+            f"{self.deciding.split.iloc[0]} split."
+        )
         return [
+            *[chosen] * (len(self._contenders) > 1),
+            f"With {counted(self.bought[lead], 'label')}, {lead} ended at "
+            f"{percent(final['accuracy'])} accuracy and {percent(final['macro_f1'])} macro F1 on "
+            f"the {self.split} split.",
             labels_sentence(self._curves, self._target, self.measure),
             *(
                 comparison(*pair, gap, f"area under the {name} curve")
@@ -88,8 +136,6 @@ class SimulationResults:
                 for arm, settings in self.arms.items()
                 if settings["filter"]["scope"] != "none" and settings["start"] != "all"
             ),
-            f"With {self.bought[lead]:,.0f} labels, {lead} ended at {percent(final['accuracy'])} "
-            f"accuracy and {percent(final['macro_f1'])} macro F1 on the {self.split} split.",
             stop_sentence(lead, self.rounds[self.rounds.arm == lead]),
         ]
 
@@ -105,6 +151,7 @@ class SimulationResults:
         ]
         return {
             "split": self.split,
+            "best": self.best,
             "target": self._target,
             "arms": arms,
             "comparisons": comparisons,
@@ -113,7 +160,7 @@ class SimulationResults:
 
 def labels_sentence(curves: dict[str, MeanCurve], target: float, measure: str) -> str:
     needs = [
-        f"{arm} needed {needed:,} labels"
+        f"{arm} needed {counted(needed, 'label')}"
         if (needed := curve.labels_for(target))
         else f"{arm} did not get there with {curve.labels[-1]:,}"
         for arm, curve in curves.items()
@@ -129,7 +176,7 @@ def stop_sentence(arm: str, rounds: pd.DataFrame) -> str:
     return (
         f"By the stop rule, {arm} could end at {stops.labels.mean():,.0f} labels with "
         f"{percent(stops.accuracy.mean())} accuracy "
-        f"({len(stops)} of {rounds.seed.nunique()} seeds)."
+        f"({len(stops)} of {counted(rounds.seed.nunique(), 'seed')})."
     )
 
 

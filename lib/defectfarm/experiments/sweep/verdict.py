@@ -10,6 +10,7 @@ import pandas as pd
 from defectfarm.evaluation.curves import elbow
 from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.reports.sweep import TrialTable, as_text
+from defectfarm.wording import counted
 from defectfarm.workspace.runs import Run
 
 
@@ -29,12 +30,13 @@ class SweepResults:
             for state in ("complete", "pruned", "failed")
         }
         tally = "{complete} complete, {pruned} stopped early and {failed} failed".format(**counts)
-        verdict = [f"The sweep ran {len(self.table.trials)} trials: {tally}."]
+        verdict = [f"The sweep ran {counted(len(self.table.trials), 'trial')}: {tally}."]
         if self.unfinished:
-            planned = f" of {self.planned}" if self.planned else ""
+            done = len(self.table.trials)
+            trials = f"{done} of " * bool(self.planned) + counted(self.planned or done, "trial")
             verdict = [
                 f"Partial result: the sweep's status is {self.unfinished}, with "
-                f"{len(self.table.trials)}{planned} trials done ({tally})."
+                f"{trials} done ({tally})."
             ]
         metrics: dict[str, Any] = {"trials": counts}
         if self.table.complete.empty:
