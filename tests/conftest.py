@@ -150,10 +150,7 @@ def ray_cluster(shared_workspace):
 @pytest.fixture(scope="module")
 def browser():
     """Playwright runs an event loop, which must be gone before Serve's tests."""
-    from playwright.sync_api import sync_playwright
+    from tests.reports.pages import chromium
 
-    chromium = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert chromium, "Install Chromium, or set CHROMIUM to its path."
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+    with chromium() as browser:
+        yield browser

@@ -1,16 +1,19 @@
 """New classes, alarms and `watch`, on the test splits of the real data sets.
 
-python -m tests.benchmarks.on_the_line DATA FOLDER [PART...]
+python -m tests.benchmarks.on_the_line DATA FOLDER [PART...] [--before CHECKOUT]
 
-FOLDER is the workspace that `left_out` has filled.
+FOLDER is the workspace that `left_out` has filled. CHECKOUT has neither novelty nor counts.
 """
 
+import os
 import pickle
 import shutil
+import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Annotated
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,6 +23,7 @@ from PIL import Image, ImageFilter
 from sklearn.metrics import roc_auc_score
 
 from defectfarm import api
+from defectfarm.data import images
 from defectfarm.data.defects import positions
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store.datasets import Dataset
@@ -28,9 +32,11 @@ from defectfarm.monitoring.summaries import Summary
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor
 from defectfarm.registry.scoring import predict_rows
-from tests.benchmarks.harness import defectfarm, show, timed
-from tests.benchmarks.left_out import CHOSEN, models, use_workspace
+from tests.benchmarks.harness import ROOT, defectfarm, show, timed
+from tests.benchmarks.left_out import CHOSEN, manifest, models, use_workspace
+from tests.benchmarks.load import form, rate, server
 from tests.data.klarf_files import Defect, flat
+from tests.helpers import background, wait_for
 
 LOT, NEW, DRAWS = 500, 25, 400
 BLURS = {"deeppcb": (1, 1.5, 2, 2.5, 3, 4), "wafer-optical": (0.7, 1, 1.5, 2)}
@@ -161,7 +167,65 @@ def watch(count, rounds=3):
     show(defects=count, seconds={name: np.median(times) for name, times in seconds.items()})
 
 
-def main(data: Path, folder: Path, parts: Annotated[list[str] | None, typer.Argument()] = None):
+def running_watch(count, rounds=3):
+    """From a lot's landing to its copy, with `watch` already running. The first lot warms it up."""
+    with tempfile.TemporaryDirectory() as temporary:
+        inbox, out, seconds = Path(temporary) / "in", Path(temporary) / "out", []
+        inbox.mkdir()
+        with background(
+            [sys.executable, "-m", "defectfarm", "watch", "line-deeppcb", inbox, "--out", out]
+        ):
+            for number in range(rounds + 1):
+                write_lot(Path(temporary) / "tool", count).parent.rename(inbox / f"{number}")
+                seconds.append(timed(wait_for, (out / f"{number}/lot.klarf").exists)[0])
+    show(defects=count, seconds={"running_watch": np.median(seconds[1:])})
+
+
+def other_commands():
+    with tempfile.TemporaryDirectory() as folder:
+        lot, model = write_lot(Path(folder) / "in", 5000), "line-deeppcb"
+        for line in (
+            ["inspect", lot, "--maps", f"{folder}/maps.html"],
+            ["evaluate", model, "deeppcb", "--report", f"{folder}/report.html"],
+            ["evaluate", model, "deeppcb", "--against", model],
+            ["monitor", model],
+            ["review", model, "--killer", "short"],
+            ["rollback", model],
+        ):
+            show(command=line[0], seconds=timed(defectfarm, *line)[0])
+
+
+def cost(data, before, rounds=3):
+    """The endpoint's rate with and without all this, in turns. A bare crop is the worst case."""
+    dataset, cut = Dataset.open("deeppcb"), promoted("deeppcb").record.preprocessing
+    crops = dataset.pixels_of(cut, dataset.rows("test")[:400])
+    frames = manifest(data, "deeppcb").query("split == 'test'")[:400].itertuples()
+    forms = [
+        form([Path(r.image).read_bytes()], pixel_x=str(r.pixel_x), pixel_y=str(r.pixel_y))
+        for r in frames
+    ]
+    loads = {
+        "crop": ([*map(images.encode, crops)], {}),
+        "frame": ([f[0] for f in forms], forms[0][1]),
+    }
+    rates = defaultdict(list)
+    for name, root in [("before", before), ("now", ROOT)] * rounds:
+        with (
+            patch.dict(os.environ, PYTHONPATH=str(root / "lib")),
+            server("defectfarm", "serve", "--replicas", "2") as address,
+        ):
+            for kind, (bodies, headers) in loads.items():
+                found = rate(f"{address}/v1/models/line-deeppcb/predict", bodies, headers, 8)
+                rates[f"{kind} {name}"].append(found["requests_per_second"])
+    show(requests_per_second=rates)
+
+
+def main(
+    data: Path,
+    folder: Path,
+    parts: Annotated[list[str] | None, typer.Argument()] = None,
+    before: Path | None = None,
+):
     use_workspace(folder)
     for name in CHOSEN:
         if not parts or name in parts:
@@ -170,6 +234,10 @@ def main(data: Path, folder: Path, parts: Annotated[list[str] | None, typer.Argu
     if not parts or "watch" in parts:
         for count in (50, 5000):
             watch(count)
+            running_watch(count)
+        other_commands()
+    if before and (not parts or "cost" in parts):
+        cost(data.resolve(), before)
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def test_typing_two_class_names_labels_nothing_and_enter_presses_a_focused_butto
     ana.page.keyboard.type("stain\nsmudge\n")
     expect(ana.page.locator(".give")).to_have_count(13)
     first = ana.shown()
-    ana.page.locator("#skip").press("Enter")
+    ana.page.get_by_role("button", name="s Skip").press("Enter")
     expect(ana.page.locator(CROP)).not_to_have_attribute("data-id", first)
     ana.saved()
     assert labels() == {}

@@ -1,8 +1,23 @@
 """Opens a report as a reader would, and checks any page with axe-core."""
 
+import os
 import re
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
 
-from tests.helpers import ROOT
+from playwright.sync_api import sync_playwright
+
+AXE = Path(__file__).parents[2] / "node_modules/axe-core/axe.min.js"
+
+
+@contextmanager
+def chromium():
+    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+    assert program, "Install Chromium, or set CHROMIUM to its path."
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 def open_page(browser, file):
@@ -21,7 +36,7 @@ def open_page(browser, file):
 
 
 def serious_findings(page):
-    page.evaluate((ROOT / "node_modules/axe-core/axe.min.js").read_text())
+    page.evaluate(AXE.read_text())
     return [
         (found["id"], found["nodes"][0]["html"][:200])
         for found in page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]

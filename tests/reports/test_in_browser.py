@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from defectfarm import api
 from defectfarm.evaluation.intervals import Interval, over_seeds
 from defectfarm.evaluation.verdicts import comparison, percent
+from defectfarm.reports.detection_plots import pca_picture
 from tests.helpers import (
     QUICK_COMPARISON,
     QUICK_SIMULATION,
@@ -71,22 +72,26 @@ def test_forty_classes_stay_readable_and_every_error_can_be_found(browser, tmp_p
     corner, box = matrix.locator("th").first.bounding_box(), matrix.bounding_box()
     assert (corner["x"], corner["y"]) == pytest.approx((box["x"], box["y"]), abs=2)
     page.emulate_media(media="print")
-    widest = "Math.max(...[...document.querySelectorAll('td')].map(c => c.getBoundingClientRect().right))"
-    assert page.evaluate(widest) <= 700
+    widest = "cells => Math.max(...cells.map(cell => cell.getBoundingClientRect().right))"
+    assert page.locator("td").evaluate_all(widest) <= 700
 
 
 def test_a_simulation_leads_with_its_best_arm_whatever_the_arms_are(browser, wafers):
-    arms = {"weak": {"model": "mlp", "size": 4, "epochs": 1}, "_good": {"model": "svm"}}
+    arms = {"weak": {"model": "mlp", "size": 4, "epochs": 1}, "good": {"model": "svm"}}
     arms["other"] = {"model": "mlp", "size": 8, "epochs": 1, "strategy": "entropy"}
     run = run_inline(QUICK_SIMULATION | {"arms": arms, "size": 16})
     verdict, page = run.state().metrics, open_report(browser, run)
     text = page.locator("#verdict").inner_text()
-    assert text.startswith("The best arm is _good,")
+    assert text.startswith("The best arm is good,")
     assert {one["against"] for one in verdict["comparisons"]} == {"weak", "other"}
-    assert "Errors of _good" in page.locator("h2").all_inner_texts()
-    curves = page.locator("figure img").first.get_attribute("src").partition(",")[2]
-    assert b">_good<" in base64.b64decode(curves)
-    assert run.overview()["score"] == verdict["arms"]["_good"]["macro_f1"]
+    assert "Errors of good" in page.locator("h2").all_inner_texts()
+    assert run.overview()["score"] == verdict["arms"]["good"]["macro_f1"]
+
+
+def test_a_legend_has_every_name():
+    points = pd.DataFrame({"x": [0, 1], "y": [0, 1], "cluster": ["_odd", "plain"]})
+    drawn = base64.b64decode(pca_picture(points, {"cluster": ""}, "").address.partition(",")[2])
+    assert all(text in drawn for text in (b">_odd<", b">plain<", b">0.4<"))
 
 
 def test_no_interval_leaves_the_range_of_a_share():

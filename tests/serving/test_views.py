@@ -3,6 +3,7 @@
 import importlib
 import json
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -20,7 +21,7 @@ from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor
 from defectfarm.serving.service import _cropped, with_places
 from defectfarm.serving.settings import MAX_IMAGES
-from tests.helpers import command, wait_for
+from tests.helpers import ROOT, command, wait_for
 from tests.registry.two_views import NAME, promoted_once, train, views_of
 from tests.serving.test_v2 import tensor
 
@@ -166,3 +167,16 @@ def test_a_promoted_model_of_ones_own_answers_after_its_code_is_deleted(address,
     assert served["probabilities"] == pytest.approx(expected[0].probabilities, abs=1e-5)
     assert api.evaluate("own-code", NAME).images
     assert api.review("own-code", below=0.5).model == "short_lived.nets:Linear"
+
+
+def test_the_form_says_plainly_what_is_wrong_and_shows_the_answer(address, tmp_path):
+    for view, pixels in DEFECTS[0].items():
+        (tmp_path / f"{view}.png").write_bytes(png(pixels))
+    script = [sys.executable, "-m", "tests.serving.fill_in_the_form", address, NAME, tmp_path]
+    said = json.loads(subprocess.check_output(script, cwd=ROOT))
+    assert said["errors"] == [
+        "Choose an image to classify.",
+        "This model also needs the view side. Choose 1 file for it.",
+        "Give both the column and the row, or neither.",
+    ]
+    assert (said["answer"][:2], said["findings"]) == (["defect.png", "dark"], [])

@@ -14,6 +14,7 @@ from defectfarm import api
 from defectfarm.errors import StorageError, UserError
 from defectfarm.settings import to_yaml
 from defectfarm.workspace.storage import home
+from tests.console.engineer import started
 from tests.faults.testbed import Testbed, finished
 from tests.helpers import (
     QUICK_SIMULATION,
@@ -150,3 +151,25 @@ def test_actors_train_tune_and_serve(bucket, manifest, tmp_path):
         image = (manifest.parent / "images/synthetic-00000.png").read_bytes()
         reply = requests.post(f"{models}/model/predict?pixel_x=48&pixel_y=48", image).json()
     assert reply["version"] == run["model"]["version"]
+
+
+def test_the_console_labels_from_a_laptop_that_submits_elsewhere(bucket, manifest, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", f"http://127.0.0.1:{free_port()}")
+    api.import_dataset(manifest, name="wafers")
+    run = run_inline(QUICK_TRAINING | {"model": "svm"}).id
+    with started(free_port(), "console") as (_, address):
+
+        def ask(path, body=None):
+            reply = requests.request(
+                "GET" if body is None else "POST", f"{address}/api/{path}", json=body
+            )
+            reply.raise_for_status()
+            return reply.json()
+
+        assert [(one["run"], one["score"] > 0) for one in ask("runs")["runs"]] == [(run, True)]
+        first = ask("datasets/wafers/gallery", {})["tiles"][0]["id"]
+        ask("datasets/wafers/events", {"action": "clear", "by": "Ana", "defects": [first]})
+        assert api.show("datasets", "wafers")["unstored_labels"] == 1
+        wait_for(
+            lambda: "background" in ask("datasets/wafers/cards", {"tab": "a"})["status"]["activity"]
+        )

@@ -10,7 +10,7 @@ export const CLASS_KEYS = "1234567890abcdefhijklmnopqrtvwxyz";
 
 export function sidePanel(dataset, turns) {
   const change = (event) => turns.change(event);
-  const keyed = (key, text, onclick) => button([element("kbd", {}, key), ` ${text}`], onclick, { id: text.toLowerCase() });
+  const keyed = (key, text, onclick) => button([element("kbd", {}, key), ` ${text}`], onclick, { name: text.toLowerCase() });
   const [classes, ...lines] = ["classes", "progress", "accuracy", "advice", "learner", "run"].map((id) => element(id === "classes" ? "div" : "p", { id }));
   const [progress, accuracy, advice, learner, run] = lines;
   const undo = keyed("u", "Undo", () => turns.undo());

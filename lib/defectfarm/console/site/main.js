@@ -63,7 +63,7 @@ $("by").onchange = () => (localStorage.by = $("by").value);
 $("by").addEventListener("keydown", ({ key }) => ["Enter", "Escape"].includes(key) && $("title").focus());
 $("access").onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.key = $("key").value.trim();
+  sessionStorage.accessKey = $("key").value.trim();
   $("key").value = "";
   start();
 };

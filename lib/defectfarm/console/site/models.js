@@ -22,7 +22,7 @@ export async function showModels({ root, entitle }) {
 }
 
 const accuracy = ({ scores }, split) => (scores[split]?.accuracy === undefined ? null : percent(scores[split].accuracy, 1));
-const reportTable = ({ header, rows }) => table(header, rows);
+const reportTable = ({ header, rows }) => table(header, rows.map((row) => row.map((cell) => cell.text ?? cell)));
 
 export async function showModel(view, note = "") {
   const { root, name, entitle } = view;

@@ -68,7 +68,7 @@ export function showRuns({ root, signal, entitle }) {
 // A link cannot carry the key, so behind one the report is saved as a file.
 async function openReport(name) {
   const address = path("runs", name, "report");
-  if (!sessionStorage.key) return open(`api/${address}`);
+  if (!sessionStorage.accessKey) return open(`api/${address}`);
   const href = URL.createObjectURL(await (await request(address)).blob());
   element("a", { href, download: `${name}.html` }).click();
 }

@@ -9,7 +9,7 @@ export const user = () => $("by").value.trim() || site.user;
 export async function request(address, body) {
   const headers = {
     "Content-Type": "application/json",
-    Authorization: `Bearer ${sessionStorage.key ?? ""}`,
+    Authorization: `Bearer ${sessionStorage.accessKey ?? ""}`,
     ...(site.workspace && { "X-Workspace": site.workspace }),
   };
   const options = { headers, ...(body && { method: "POST", body: JSON.stringify(body) }) };

@@ -32,7 +32,7 @@ export function form(onsubmit, ...parts) {
 }
 
 export function table(header, rows) {
-  const cell = (value) => element("td", {}, value?.text ?? value ?? "–");
+  const cell = (value) => element("td", {}, value ?? "–");
   const heads = header.map((name) => (name ? element("th", { scope: "col" }, name) : element("td")));
   return element(
     "table",
