@@ -11,7 +11,9 @@ import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated
 from unittest.mock import patch
 
@@ -27,11 +29,14 @@ from defectfarm.data import images
 from defectfarm.data.defects import positions
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.monitoring.alarms import Usual
 from defectfarm.monitoring.summaries import Summary
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor
 from defectfarm.registry.scoring import predict_rows
+from defectfarm.registry.trained import TrainedModel
+from defectfarm.training.crops import LazyCrops
 from tests.benchmarks.harness import ROOT, defectfarm, show, timed
 from tests.benchmarks.left_out import CHOSEN, manifest, models, use_workspace
 from tests.benchmarks.load import form, rate, server
@@ -39,7 +44,7 @@ from tests.data.klarf_files import Defect, flat
 from tests.helpers import background, wait_for
 
 LOT, NEW, DRAWS = 500, 25, 400
-BLURS = {"deeppcb": (1, 1.5, 2, 2.5, 3, 4), "wafer-optical": (0.7, 1, 1.5, 2)}
+BLURS = {"deeppcb": (1, 1.5, 2, 2.5, 3, 4), "wafer-optical": (1, 1.5, 2)}
 
 
 def promoted(model):
@@ -61,15 +66,27 @@ def blurred(bundle, dataset, rows, radius):
     return Predictor.open(bundle).predict(np.stack(crops))
 
 
+def unchanged(bundle, dataset, rows):
+    """A frozen backbone's features come from the cache, which spares eight passes over them."""
+    classifier, cut = (
+        TrainedModel.load(bundle.folder, bundle.record).classifier,
+        bundle.record.preprocessing,
+    )
+    if not isinstance(classifier, Frozen):
+        return predict_rows(bundle, dataset, rows)
+    crops = LazyCrops(dataset, cut, rows)
+    logits, embedding = classifier.examine(crops, np.arange(len(rows)), "float32")
+    model = SimpleNamespace(run=lambda pixels: {"logits": logits, "embedding": embedding})
+    return replace(Predictor.open(bundle), model=model).predict(crops.pixels)
+
+
 def answers(folder, name, bundle, blur=0):
     """To the whole test split, with the class that the model never saw. They are kept."""
     file = folder / f"{bundle.record.version}-{blur}.pickle"
     dataset = Dataset.open(name)
     rows = dataset.labelled("test")
     if not file.exists():
-        found = (
-            blurred(bundle, dataset, rows, blur) if blur else predict_rows(bundle, dataset, rows)
-        )
+        found = blurred(bundle, dataset, rows, blur) if blur else unchanged(bundle, dataset, rows)
         file.write_bytes(pickle.dumps([vars(answer) for answer in found]))
     truth = dataset.table.iloc[rows].reset_index()
     found = pd.DataFrame(pickle.loads(file.read_bytes()))

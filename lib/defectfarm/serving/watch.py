@@ -84,19 +84,28 @@ class Watcher:
         paths = list(klarf_files(self._inbox, self._out, set(self._lots)))
         self._lots = {path: self._lots.get(path) or Arrival(path) for path in paths}
         self._follow_promotions()
+        failures = []
         for path, lot in self._lots.items():
-            if lot.has_changed():
-                continue  # it is still being copied
-            is_due = not lot.is_settled and lot.quiet_seconds >= self._settings.patience
-            is_untried = lot.tried_with != self._bundle.record.version
-            if not lot.tried_with or (lot.cause and (is_untried or is_due)):
-                self._follow_promotions()
-                self._try(outbox, path, lot)
-                yield from self._deliver(outbox)
-            if lot.cause and not lot.is_settled and lot.quiet_seconds >= self._settings.patience:
-                outbox.set_aside(name := path.relative_to(self._inbox), path, lot.cause)
-                lot.is_settled = True
-                yield {"file": str(name), "status": "set aside", "cause": lot.cause}
+            try:
+                yield from self._attend(outbox, path, lot)
+            except (OSError, StorageError) as error:  # it may be this lot's alone
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+    def _attend(self, outbox: Outbox, path: Path, lot: Arrival) -> Iterator[Event]:
+        if lot.has_changed():
+            return  # it is still being copied
+        is_due = not lot.is_settled and lot.quiet_seconds >= self._settings.patience
+        is_untried = lot.tried_with != self._bundle.record.version
+        if not lot.tried_with or (lot.cause and (is_untried or is_due)):
+            self._follow_promotions()
+            self._try(outbox, path, lot)
+            yield from self._deliver(outbox)
+        if lot.cause and not lot.is_settled and lot.quiet_seconds >= self._settings.patience:
+            outbox.set_aside(name := path.relative_to(self._inbox), path, lot.cause)
+            lot.is_settled = True
+            yield {"file": str(name), "status": "set aside", "cause": lot.cause}
 
     def _follow_promotions(self) -> None:
         """If the current version does not load, the one before it goes on."""
