@@ -21,7 +21,8 @@ from tests.console.engineer import CROP, Engineer, started
 from tests.helpers import free_port
 from tests.reports.pages import chromium, serious_findings
 
-NAME, SIDE, ROUNDS, SECONDS_TO_READ_AHEAD = "large", 32, 5, 5
+NAME, SIDE, ROUNDS = "large", 32, 5
+SECONDS_TO_READ_AHEAD, SECONDS_FOR_RAY = 10, 30
 
 
 def fill(folder, defects, runs):
@@ -78,6 +79,7 @@ def main(folder: Path, defects: int = 300_000, runs: int = 1000, screenshots: Pa
                     if screenshots:
                         page.screenshot(path=screenshots / f"{number}.png")
                 page.close()
+                time.sleep(SECONDS_FOR_RAY * (selector == CROP and len(seconds) == 1))
             show(view=view, first=seconds[0], later=np.median(seconds[1:]), axe=findings)
         engineer = Engineer(browser, f"{address}/#/label/{NAME}", "script", {})
         time_keys(engineer.page, lambda: engineer.press("1"), 150)

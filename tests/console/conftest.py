@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from defectfarm import api
 from defectfarm.data.store.datasets import Dataset
 
-expect.set_options(timeout=int(__import__("os").environ.get("T", 120_000)))
+expect.set_options(timeout=120_000)
 _numbers = itertools.count()
 
 

@@ -63,6 +63,7 @@ def test_two_workers_keep_the_four_networks_in_step(epoxy):
     assert pd.read_parquet(result["path"] + "/losses.parquet").pairs.tolist() == [80]
 
 
+@pytest.mark.slow
 def test_detectors_wait_for_their_generators(epoxy):
     result = api.run(QUICK_COMPARISON, "augmentations=none,cyclegan")
     results = pd.read_parquet(result["path"] + "/results.parquet")

@@ -19,6 +19,7 @@ def trials(result):
     return pd.read_parquet(result["path"] + "/trials.parquet")
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_in_a_served_model_and_can_be_extended():
     job = QUICK_SWEEP | {
         "refit": True,

@@ -153,6 +153,7 @@ def test_actors_train_tune_and_serve(bucket, manifest, tmp_path):
     assert reply["version"] == run["model"]["version"]
 
 
+@pytest.mark.slow
 def test_the_console_labels_from_a_laptop_that_submits_elsewhere(bucket, manifest, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", f"http://127.0.0.1:{free_port()}")
     api.import_dataset(manifest, name="wafers")

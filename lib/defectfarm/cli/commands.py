@@ -1,5 +1,6 @@
 """Each command is a thin call of its function in `defectfarm.api`."""
 
+import signal
 from pathlib import Path
 from typing import Annotated
 
@@ -224,5 +225,8 @@ def label(
 @app.command()
 def console(host: Host = "127.0.0.1", port: int = 8001) -> None:
     """Serve one site for labelling, data sets, runs and models."""
+    from defectfarm.farm.startup import exit_cleanly
+
+    signal.signal(signal.SIGTERM, exit_cleanly)
     with api.console(host, port) as address:
         wait_until_interrupted(f"Open {address}")

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 
 from defectfarm.console.event_log import EventLog
 from defectfarm.console.likeness import Likeness
-from defectfarm.data.defects import wafer_keys
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.errors import NotFoundError, UserError
 
@@ -46,7 +45,7 @@ def matching(log: EventLog, filters: Filters, likeness: Likeness | None) -> Rows
     if filters.lot:
         is_kept &= table.lot == filters.lot
     if filters.wafer:
-        is_kept &= (table.wafer == filters.wafer) | (wafer_keys(table) == filters.wafer)
+        is_kept &= table.wafer == filters.wafer
     is_kept = is_kept.to_numpy(bool, copy=True)
     if filters.label is not None:
         known = ["", *log.classes]

@@ -162,13 +162,19 @@ def _connected(**options: Any) -> Iterator[None]:
         on_terminate = signal.getsignal(signal.SIGTERM)
         if is_main := threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGTERM, on_terminate)
+        else:  # only the main thread could take Ray's handler away again
+            stack.enter_context(
+                _replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True)
+            )
         try:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):
                 ray.init(**_QUIET, **options)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise UserError(f"Cannot join Ray at {options['address']}: {error}") from error
         if is_main:  # the handler that Ray has just set prints a native stack trace
-            signal.signal(signal.SIGTERM, _exit if on_terminate is signal.SIG_DFL else on_terminate)
+            signal.signal(
+                signal.SIGTERM, exit_cleanly if on_terminate is signal.SIG_DFL else on_terminate
+            )
         # Ray would print its notices on standard output, which belongs to the command's result.
         stack.enter_context(_replaced(worker, "_worker_logs_enabled", False))
         stack.callback(ray.shutdown)
@@ -180,6 +186,6 @@ def _connected(**options: Any) -> Iterator[None]:
             raise
 
 
-def _exit(number: int, frame: object) -> None:
+def exit_cleanly(number: int, frame: object) -> None:
     """Unlike the default action, it lets a run record that it was interrupted."""
     sys.exit(128 + number)

@@ -1,7 +1,7 @@
 """Serves a package's folder of pages, which may load nothing from elsewhere."""
 
 import mimetypes
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib.resources import files
 
 from fastapi import FastAPI, Response
@@ -21,5 +21,8 @@ def serve_files(app: FastAPI, package: str, folder: str, page: str) -> None:
             app.get(path, include_in_schema=False)(_answer(file.read_bytes(), file.name))
 
 
-def _answer(content: bytes, name: str) -> Callable[[], Response]:
-    return lambda: Response(content, headers=_HEADERS, media_type=mimetypes.guess_type(name)[0])
+def _answer(content: bytes, name: str) -> Callable[[], Awaitable[Response]]:
+    async def answer() -> Response:
+        return Response(content, headers=_HEADERS, media_type=mimetypes.guess_type(name)[0])
+
+    return answer

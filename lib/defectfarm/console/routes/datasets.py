@@ -11,7 +11,6 @@ from defectfarm.console.event_log import Event
 from defectfarm.console.finishing import store_labels
 from defectfarm.console.open_datasets import OpenDatasets
 from defectfarm.console.routes.parsing import body
-from defectfarm.data.defects import wafer_keys
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store.records import DatasetRecord
 from defectfarm.errors import LimitError
@@ -45,7 +44,7 @@ def routes(datasets: OpenDatasets) -> APIRouter:
                 "unlabelled": counts[0],
                 "unstored": len(log.unstored()),
                 "lots": gallery.choices(table.lot),
-                "wafers": gallery.choices(wafer_keys(table)),
+                "wafers": gallery.choices(table.wafer),
                 "labellers": sorted({e.by for e in log.events.values() if e.action == "label"}),
             }
 

@@ -8,6 +8,7 @@ import { Turns } from "./turns.js";
 import { Viewer } from "./viewer.js";
 
 const POLL_MILLISECONDS = 1000;
+const FRAMES_AHEAD = 4;
 const OWN_KEYS = "input, select, textarea, dialog *";
 
 export function showLabelling({ root, name, signal, entitle }) {
@@ -28,7 +29,7 @@ export function showLabelling({ root, name, signal, entitle }) {
     empty.hidden = Boolean(turns.card || turns.grid);
     empty.textContent = turns.isExhausted && !turns.cards.length ? "Nothing is left to label." : "Loading.";
     for (const part of parts) part.render();
-    for (const card of turns.cards) if (card.views) viewer.load(card);
+    for (const card of turns.cards.slice(0, FRAMES_AHEAD)) if (card.views) viewer.load(card);
   }
 
   const shortcuts = { s: () => turns.skip(), u: () => turns.undo(), g: () => turns.toggleGrid(), enter: () => turns.accept() };

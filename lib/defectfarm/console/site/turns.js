@@ -43,7 +43,9 @@ export class Turns {
     await flush();
     const { grid, cards } = this;
     const wantsTiles = grid && !grid.tiles?.length;
-    const count = grid ? (wantsTiles ? GRID_SIZE : 0) : Math.max(0, CARDS_AHEAD - cards.length);
+    // With none in hand, one card comes sooner than eight.
+    const ahead = cards.length ? Math.max(0, CARDS_AHEAD - cards.length) : 1;
+    const count = grid ? (wantsTiles ? GRID_SIZE : 0) : ahead;
     const reply = await ask(path("datasets", this.dataset, "cards"), {
       tab: this.#tab,
       held: [...cards, ...(grid?.tiles ?? [])].map(({ id }) => id),
