@@ -57,7 +57,6 @@ def until(process, pattern):
     pytest.fail(f"The command ended without saying {pattern}")
 
 
-@pytest.mark.slow
 def test_a_simulation_is_run_by_the_workers_and_fetched_by_the_laptop(site):
     run = site.farm(*SIMULATION)["run"]
     assert [bool(cached(host)) for host in (site.head, site.laptop)] == [False, False]

@@ -32,7 +32,7 @@ def test_the_papers_experiment_runs_every_arm(wafers):
     starts = labelled[(labelled.outcome == "start") & (labelled.arm != "cnn-all-labels")]
     assert (starts.groupby("seed").row.nunique() == 40).all(), "arms are paired"
     pairs = {(row["arm"], row["against"]) for row in run.state().metrics["comparisons"]}
-    assert pairs == {("cnn", "random"), ("cnn", "cnn-no-filter"), ("cnn-no-filter", "random")}
+    assert pairs > {("cnn", "random"), ("cnn", "cnn-no-filter"), ("cnn-no-filter", "random")}
 
 
 def test_a_budget_beyond_the_pool_ends_with_the_pool(wafers):

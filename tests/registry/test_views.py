@@ -10,6 +10,7 @@ from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
 from defectfarm.registry import batch, scoring
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle
+from defectfarm.registry.gate import RefusedError
 from tests.helpers import command, write_classes
 from tests.registry.two_views import NAME, promoted_once, train, write_klarf
 
@@ -55,7 +56,7 @@ def test_a_data_set_that_lacks_a_view_scores_neither_a_model_nor_its_successor(k
     cause = f"{NAME} needs the view 'side', which one-view lacks"
     with pytest.raises(UserError, match=cause):
         api.evaluate(NAME, "one-view")
-    with pytest.raises(scoring.RefusedError, match=cause):
+    with pytest.raises(RefusedError, match=cause):
         api.promote(train("one-view").id, NAME)
     assert api.evaluate(NAME, NAME).metrics["accuracy"] == 1
 

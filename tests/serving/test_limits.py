@@ -13,7 +13,7 @@ from PIL.PngImagePlugin import PngImageFile
 from defectfarm import api
 from defectfarm.data import images
 from defectfarm.registry.bundles import Bundle
-from defectfarm.registry.predictor import Predictor
+from defectfarm.registry.predictor import Predictor, cropped
 from defectfarm.serving.service import _cropped, with_places
 from tests.benchmarks.load import while_uploads_stall
 
@@ -50,7 +50,7 @@ def test_a_failed_decode_is_freed_at_once(promoted, tmp_path, decoded_images):
 def test_neither_a_crop_nor_a_refusal_keeps_its_frame(promoted):
     predictor, frame = Predictor.open(Bundle.open("wafers")), np.zeros((500, 500, 1), np.uint8)
     unscaled = predictor.record.preprocessing.model_copy(update={"size": 64, "channels": 1})
-    kept = [unscaled.apply(frame, (250, 250)), *predictor.crops(frame, [None])]
+    kept = [unscaled.apply(frame, (250, 250)), *cropped(predictor.record.preprocessing, frame, [None])]
     alive = weakref.ref(frame)
     del frame
     assert (len(kept), alive()) == (2, None)

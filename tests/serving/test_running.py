@@ -177,6 +177,7 @@ def test_the_documentation_page_sends_an_image_with_no_outside_request(
     page, asked = browser.new_page(), []
     page.on("request", lambda request: asked.append(request.url))
     page.goto(address)
+    page.get_by_role("link", name="the reference").click()
     form = page.locator(".opblock", has=page.locator('[data-path="/v1/models/{name}/predict"]'))
     form.locator(".opblock-summary-control").click()
     form.get_by_role("button", name="Try it out").click()

@@ -17,6 +17,7 @@ from defectfarm import api
 from defectfarm.data import images
 from defectfarm.errors import UserError
 from defectfarm.serving.app import build_app
+from defectfarm.serving.settings import Logging
 from defectfarm.serving.tensors import read_request
 
 
@@ -156,7 +157,7 @@ def test_pixels_without_a_batch_axis_are_one_image(address, channels):
 
 def test_not_ready_is_a_4xx_status_and_false(promoted, shared_workspace, tmp_path, monkeypatch):
     def answers(*paths):
-        client = TestClient(build_app(None, 0), "http://127.0.0.1")
+        client = TestClient(build_app(None, Logging()), "http://127.0.0.1")
         replies = [client.get(f"/v2/{path}") for path in paths]
         return [(reply.status_code, reply.json().get("ready")) for reply in replies]
 

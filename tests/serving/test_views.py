@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+from playwright.sync_api import expect
+from tests.reports.pages import serious_findings
 import numpy as np
 import pandas as pd
 import pytest
@@ -169,14 +171,26 @@ def test_a_promoted_model_of_ones_own_answers_after_its_code_is_deleted(address,
     assert api.review("own-code", below=0.5).model == "short_lived.nets:Linear"
 
 
-def test_the_form_says_plainly_what_is_wrong_and_shows_the_answer(address, tmp_path):
-    for view, pixels in DEFECTS[0].items():
-        (tmp_path / f"{view}.png").write_bytes(png(pixels))
-    script = [sys.executable, "-m", "tests.serving.fill_in_the_form", address, NAME, tmp_path]
-    said = json.loads(subprocess.check_output(script, cwd=ROOT))
-    assert said["errors"] == [
-        "Choose an image to classify.",
-        "This model also needs the view side. Choose 1 file for it.",
-        "Give both the column and the row, or neither.",
-    ]
-    assert (said["answer"][:2], said["findings"]) == (["defect.png", "dark"], [])
+def test_the_form_says_plainly_what_is_wrong_and_shows_the_answer(address, browser, tmp_path):
+    page = browser.new_page()
+    page.goto(f"{address}/docs")
+    page.get_by_label("Model").select_option(NAME)
+    page.get_by_label("column").fill("4")
+
+    def classify(error):
+        page.get_by_role("button", name="Classify").click()
+        expect(page.get_by_role("alert")).to_have_text(error)
+
+    for label, view, error in [
+        ("Images", "defect", "Choose an image to classify."),
+        ("The view side", "side", "This model also needs the view side. Choose 1 file for it."),
+    ]:
+        classify(error)
+        (tmp_path / f"{view}.png").write_bytes(png(DEFECTS[0][view]))
+        page.get_by_label(label).set_input_files(tmp_path / f"{view}.png")
+    classify("Give both the column and the row, or neither.")
+    page.get_by_label("Its row").fill("4")
+    page.keyboard.press("Enter")
+    page.locator("td").first.wait_for()
+    assert page.locator("td").all_inner_texts()[:2] == ["defect.png", "dark"]
+    assert serious_findings(page) == []

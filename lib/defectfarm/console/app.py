@@ -87,10 +87,10 @@ def console(host: str, port: int, campaign: Campaign | None = None) -> Iterator[
         Learners() as learners,
     ):
         opened, index = OpenDatasets(learners), RunIndex()
-        if campaign:
-            opened.add(campaign)
         labelled = campaign.dataset.record.name if campaign else ""
         app = build_app(opened, index, digest(key) if key else None, labelled)
+        if campaign:  # after the app, since its learner and FastAPI would import the same modules
+            opened.add(campaign)
         address = f"http://{host}:{listener.getsockname()[1]}"
         server = BackgroundServer(app, listener)
         if not campaign:
