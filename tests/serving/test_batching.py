@@ -18,7 +18,9 @@ def test_on_a_gpu_they_share_a_batch_and_each_gets_its_own_answer(
     monkeypatch.setenv("DEFECTFARM_PRETEND_GPUS", "1")
     predictor = Predictor.open(Bundle.open("wafers"), gpu=gpu)
     crops = [
-        cropped(predictor.record.preprocessing, images.decode(row.file), [(row.pixel_x, row.pixel_y)])
+        cropped(
+            predictor.record.preprocessing, images.decode(row.file), [(row.pixel_x, row.pixel_y)]
+        )
         for row in defects.head(20).itertuples()
     ]
     alone = [predictor.answers(crop)[0]["confidence"] for crop in crops]

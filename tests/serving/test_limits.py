@@ -50,7 +50,10 @@ def test_a_failed_decode_is_freed_at_once(promoted, tmp_path, decoded_images):
 def test_neither_a_crop_nor_a_refusal_keeps_its_frame(promoted):
     predictor, frame = Predictor.open(Bundle.open("wafers")), np.zeros((500, 500, 1), np.uint8)
     unscaled = predictor.record.preprocessing.model_copy(update={"size": 64, "channels": 1})
-    kept = [unscaled.apply(frame, (250, 250)), *cropped(predictor.record.preprocessing, frame, [None])]
+    kept = [
+        unscaled.apply(frame, (250, 250)),
+        *cropped(predictor.record.preprocessing, frame, [None]),
+    ]
     alive = weakref.ref(frame)
     del frame
     assert (len(kept), alive()) == (2, None)

@@ -3,16 +3,14 @@
 import importlib
 import json
 import shutil
-import subprocess
 import sys
 
-from playwright.sync_api import expect
-from tests.reports.pages import serious_findings
 import numpy as np
 import pandas as pd
 import pytest
 import requests
 from PIL import Image
+from playwright.sync_api import expect
 from tritonclient.http import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
@@ -23,8 +21,9 @@ from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.predictor import Predictor
 from defectfarm.serving.service import _cropped, with_places
 from defectfarm.serving.settings import MAX_IMAGES
-from tests.helpers import ROOT, command, wait_for
+from tests.helpers import command, wait_for
 from tests.registry.two_views import NAME, promoted_once, train, views_of
+from tests.reports.pages import serious_findings
 from tests.serving.test_v2 import tensor
 
 DEFECTS = [views_of("dark", 500), views_of("bright", 501)]
