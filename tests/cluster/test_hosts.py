@@ -10,8 +10,7 @@ from tests.cluster.hosts import HOME, output_of
 from tests.cluster.site import Site, needs_servers, result_of
 from tests.helpers import TINY_GENERATOR, needs_namespaces
 
-pytestmark = [needs_namespaces, needs_servers]
-slow = pytest.mark.slow
+pytestmark = [needs_namespaces, needs_servers, pytest.mark.slow]
 
 SMALL = ["dataset=wafers", "model=compact", "size=16"]
 SIMULATION = ["run", "simulate", *SMALL, "start=20", "budget=40", "seeds=1", "epochs=2"]
@@ -64,7 +63,6 @@ def test_a_simulation_is_run_by_the_workers_and_fetched_by_the_laptop(site):
     assert set(table(site, run, "curves.parquet").arm) == {"default", "random"}
 
 
-@slow
 def test_a_cnn_trains_on_two_nodes_and_is_promoted_and_served(site):
     run = site.farm("run", "train", *SMALL, "epochs=5", "workers=2")["run"]
     site.here("fetch", run, "units/seed0/unit.json", "--out", f"{HOME}/unit")
@@ -83,7 +81,6 @@ def test_a_cnn_trains_on_two_nodes_and_is_promoted_and_served(site):
     assert not cached(site.head)
 
 
-@slow
 def test_a_cyclegan_trains_on_two_nodes(site):
     site.import_demo("demo-epoxy", "epoxy", count=160)
     generator = [f"generator.{key}={value}" for key, value in TINY_GENERATOR.items()]
@@ -94,7 +91,6 @@ def test_a_cyclegan_trains_on_two_nodes(site):
     assert 2 in {record["details"]["workers"] for record in records}
 
 
-@slow
 def test_a_sweep_is_listed_and_reported(site):
     job = [*SMALL, "epochs=2", "folds=2", "trials=4", "search.crop={choice: [16, 24, 32, 64]}"]
     run = site.farm("run", "sweep-crop", *job)["run"]
@@ -119,7 +115,6 @@ read_each(range(1100), write)
 DELETE_THEM = 'from defectfarm.workspace.storage import home; (home() / "runs").delete()'
 
 
-@slow
 def test_more_keys_than_one_page_of_a_listing_holds(site):
     elsewhere = ["env", "DEFECTFARM_HOME=s3://fab/many"]
     site.laptop.run(*elsewhere, "python", "-c", MANY_RUNS)
@@ -139,7 +134,6 @@ def test_nothing_calls_out(site):
     assert stray.calls_out()
 
 
-@slow
 def test_a_simulation_outlives_the_storage_and_a_link_with_the_same_curves(site):
     driver = site.submit(*LONG_SIMULATION)
     run = until(driver, r"^Run (\S+)")[1]
@@ -163,7 +157,6 @@ def test_a_simulation_outlives_the_storage_and_a_link_with_the_same_curves(site)
     pd.testing.assert_frame_equal(*curves)
 
 
-@slow
 def test_training_on_two_nodes_goes_on_when_a_cut_off_worker_is_replaced(site):
     job = ["run", "train", *SMALL, "epochs=100", "workers=2", *LONG]
     driver = site.submit(*job)

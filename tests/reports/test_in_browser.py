@@ -77,8 +77,8 @@ def test_forty_classes_stay_readable_and_every_error_can_be_found(browser, tmp_p
 
 
 def test_a_simulation_leads_with_its_best_arm_whatever_the_arms_are(browser, wafers):
-    arms = {"weak": {"model": "mlp", "size": 4, "epochs": 1}, "good": {"model": "svm"}}
-    arms["other"] = {"model": "mlp", "size": 8, "epochs": 1, "strategy": "entropy"}
+    arms = {"weak": {"model": "mlp", "epochs": 1}, "good": {"model": "svm"}}
+    arms["other"] = {"model": "mlp", "epochs": 1, "strategy": "entropy"}
     run = run_inline(QUICK_SIMULATION | {"arms": arms, "size": 16})
     verdict, page = run.state().metrics, open_report(browser, run)
     text = page.locator("#verdict").inner_text()

@@ -140,7 +140,13 @@ def test_an_example_client(address, defects, manifest, example):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("vgg" in name)) for name in DETECTORS]
+    "name",
+    [
+        pytest.param(
+            name, marks=[pytest.mark.slow] * ("autoencoder" not in name and name != "compact")
+        )
+        for name in DETECTORS
+    ],
 )
 def test_a_recogniser_is_served_with_the_answers_of_its_run(
     address, epoxy, untrained_weights, name

@@ -56,7 +56,7 @@ def export(model: str, folder: Path) -> dict[str, Any]:
     check_is_empty(folder)
     (folder / "images").mkdir(parents=True)
     log = pd.concat(parts, ignore_index=True)
-    log[_TEXTS] = log.reindex(columns=_TEXTS).fillna("").astype(str)  # 0.1.0 logged none
+    log[_TEXTS] = log.reindex(columns=_TEXTS).astype("str").fillna("")  # 0.1.0 logged none
     log[COLUMNS].to_parquet(folder / "predictions.parquet", index=False)
     marked = log.dropna(subset="file")
     names = pd.DataFrame(
