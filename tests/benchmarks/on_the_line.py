@@ -11,7 +11,9 @@ import shutil
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
@@ -29,6 +31,7 @@ from defectfarm.data import images
 from defectfarm.data.defects import positions
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.monitoring.alarms import Usual
 from defectfarm.monitoring.summaries import Summary
@@ -212,7 +215,7 @@ def other_commands():
             show(command=line[0], seconds=timed(defectfarm, *line)[0])
 
 
-def cost(data, before, rounds=3):
+def cost(data, before, rounds=12):
     """The endpoint's rate with and without all this, in turns. A bare crop is the worst case."""
     dataset, cut = Dataset.open("deeppcb"), promoted("deeppcb").record.preprocessing
     crops = dataset.pixels_of(cut, dataset.rows("test")[:400])
@@ -225,16 +228,23 @@ def cost(data, before, rounds=3):
         "crop": ([*map(images.encode, crops)], {}),
         "frame": ([f[0] for f in forms], forms[0][1]),
     }
-    rates = defaultdict(list)
-    for name, root in [("before", before), ("now", ROOT)] * rounds:
-        with (
-            patch.dict(os.environ, PYTHONPATH=str(root / "lib")),
-            server("defectfarm", "serve", "--replicas", "2") as address,
-        ):
-            for kind, (bodies, headers) in loads.items():
-                found = rate(f"{address}/v1/models/line-deeppcb/predict", bodies, headers, 8)
-                rates[f"{kind} {name}"].append(found["requests_per_second"])
-    show(requests_per_second=rates)
+    rates, addresses = defaultdict(list), {}
+    with ExitStack() as stack:
+        for name, root in (("before", before), ("now", ROOT)):
+            with patch.dict(os.environ, PYTHONPATH=str(root / "lib")):
+                addresses[name] = stack.enter_context(
+                    server("defectfarm", "serve", "--replicas", "2")
+                )
+        for _, kind, name in product(range(rounds), loads, addresses):
+            found = rate(f"{addresses[name]}/v1/models/line-deeppcb/predict", *loads[kind], 3)
+            rates[kind, name].append(found["requests_per_second"])
+    for kind in loads:
+        ratios = np.divide(rates[kind, "now"], rates[kind, "before"])
+        show(
+            sent=kind,
+            **{name: np.median(rates[kind, name]) for name in addresses},
+            ratio=vars(over_seeds(ratios)),
+        )
 
 
 def main(

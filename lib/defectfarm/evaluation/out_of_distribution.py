@@ -25,7 +25,7 @@ Descriptors = dict[str, Floats]
 
 def descriptors(views: Sequence[Pixels], embedding: Floats | None) -> Descriptors:
     """`views` are those of the same crops."""
-    found = {"statistics": np.hstack([statistics(view) for view in views])}
+    found = {"statistics": np.concatenate([statistics(view) for view in views], 1)}
     return found | ({} if embedding is None else {"embedding": embedding})
 
 
@@ -97,8 +97,10 @@ def unfamiliar(
     known: dict[str, OutOfDistribution], crops: Pixels, found: Descriptors
 ) -> list[bool]:
     """`crops` are those of the main view."""
-    far = (known[name].is_far(described) for name, described in found.items())
-    return list(np.any([is_flat(crops), *far], 0).tolist())
+    flags = is_flat(crops)
+    for name, test in known.items():
+        flags |= test.is_far(found[name])
+    return list(flags.tolist())
 
 
 def statistics(pixels: Pixels) -> Floats:
@@ -109,17 +111,13 @@ def statistics(pixels: Pixels) -> Floats:
     middle = pixels.shape[3] // 2  # green, or grey
     plane = planes[:, middle]
     neighbours = (pixels[:, 1::step, :-1:step, middle], pixels[:, :-1:step, 1::step, middle])
-    grain = sum(np.abs(other.reshape(count, -1) - plane).mean(1) for other in neighbours)
-    light = plane.mean(1)
-    contrast = np.abs(plane - light[:, None]).mean(1)
-    tints = planes.mean(2) - light[:, None]
-    return np.column_stack(
-        [
-            light / 255,
-            np.log(contrast + 0.5),
-            np.log((grain + 0.5) / (contrast + 0.5)),
-            (plane <= 2).mean(1),
-            (plane >= 253).mean(1),
-            tints[:, [0, -1]] / 128,
-        ]
-    ).astype(np.float32)
+    # Sums and one array, since on a single image NumPy's calls cost more than its arithmetic.
+    size = plane.shape[1]
+    grain = sum(np.abs(other.reshape(count, -1) - plane).sum(1) / size for other in neighbours)
+    means = planes.sum(2) / size
+    light = means[:, middle]
+    contrast = np.abs(plane - light[:, None]).sum(1) / size + 0.5
+    found = [light / 255, np.log(contrast), np.log((grain + 0.5) / contrast)]
+    found += [(plane <= 2).sum(1) / size, (plane >= 253).sum(1) / size]
+    found += [(means[:, 0] - light) / 128, (means[:, -1] - light) / 128]
+    return np.ascontiguousarray(np.array(found, np.float32).T)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from defectfarm.data.preprocessing import Pixels, Position, Preprocessing, Windo
 from defectfarm.errors import UserError
 from defectfarm.evaluation.calibration import softmax
 from defectfarm.evaluation.metrics import Floats
-from defectfarm.evaluation.novelty import Novelty
+from defectfarm.evaluation.novelty import SUSPECT_SHARE, Novelty
 from defectfarm.evaluation.out_of_distribution import (
     OutOfDistribution,
     brightness_and_detail,
@@ -91,6 +92,14 @@ class Predictor:
         novelty = Novelty.from_bytes(bundle.read(NOVELTY)) if NOVELTY in record.checksums else None
         return cls(record, model, ood_tests, novelty)
 
+    @cached_property
+    def _needed_tests(self) -> dict[str, OutOfDistribution]:
+        """What is far off in the embedding has a high novelty too, which costs less to find."""
+        review = self.record.review
+        if review.unfamiliar_above is None or review.unfamiliar_share < SUSPECT_SHARE:
+            return self.ood_tests
+        return {"statistics": self.ood_tests["statistics"]}
+
     def answers(self, crops: Sequence[Crop | UserError]) -> Answers:
         """What could not be cropped fails alone, with no label and marked for review."""
         usable = [crop for crop in crops if not isinstance(crop, UserError)]
@@ -107,7 +116,7 @@ class Predictor:
         probabilities = softmax(outputs["logits"], record.temperature)
         views = record.preprocessing.by_view(pixels)
         described = descriptors(views, outputs.get("embedding"))
-        strange = unfamiliar(self.ood_tests, views[0], described)
+        strange = unfamiliar(self._needed_tests, views[0], described)
         heatmaps = outputs.get("heatmap", [None] * len(pixels))
         novelties: Sequence[float | None] = [None] * len(pixels)
         signatures: Sequence[str | None] = [None] * len(pixels)

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import secrets
+import random
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
 
@@ -91,7 +91,10 @@ def with_places(
 
 def with_traces(uploads: list[Upload], given: Iterable[tuple[str, str]]) -> list[Upload]:
     found = iter(traces(given, sum(len(upload.places) for upload in uploads)))
-    return [replace(one, traces=tuple(islice(found, len(one.places)))) for one in uploads]
+    return [
+        Upload(one.name, one.views, one.places, (*islice(found, len(one.places)),))
+        for one in uploads
+    ]
 
 
 def _is_one_small_image(uploads: list[Upload]) -> bool:
@@ -174,7 +177,7 @@ class Service:
     def _named(self, predictor: Predictor, read: Read, predicted: Answers) -> Answers:
         answers, left = [], iter(predicted)
         for upload in read():
-            frame = secrets.token_hex(4)
+            frame = f"{random.getrandbits(32):x}"
             for place, trace in zip(upload.places, upload.traces, strict=True):
                 answers.append(answer := named(upload.name, place, trace | next(left)))
                 if signals := answer.pop("signals"):

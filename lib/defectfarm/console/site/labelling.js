@@ -11,11 +11,14 @@ const POLL_MILLISECONDS = 1000;
 const FRAMES_AHEAD = 4;
 const OWN_KEYS = "input, select, textarea, dialog *";
 
+// The browser and the server may share two cores, and the next image comes first.
+const afterPainting = (action) => requestAnimationFrame(() => setTimeout(action, 20));
+
 export function showLabelling({ root, name, signal, entitle }) {
   let wake = () => {};
   const turns = new Turns(name, signal, () => {
     render();
-    wake();
+    afterPainting(() => wake());
   });
   const viewer = new Viewer(name);
   const parts = [onePanel(name, turns, viewer), gridPanel(name, turns), sidePanel(name, turns)];
@@ -29,7 +32,7 @@ export function showLabelling({ root, name, signal, entitle }) {
     empty.hidden = Boolean(turns.card || turns.grid);
     empty.textContent = turns.isExhausted && !turns.cards.length ? "Nothing is left to label." : "Loading.";
     for (const part of parts) part.render();
-    for (const card of turns.cards.slice(0, FRAMES_AHEAD)) if (card.views) viewer.load(card);
+    afterPainting(() => turns.cards.slice(0, FRAMES_AHEAD).forEach((card) => card.views && viewer.load(card)));
   }
 
   const shortcuts = { s: () => turns.skip(), u: () => turns.undo(), g: () => turns.toggleGrid(), enter: () => turns.accept() };
