@@ -31,7 +31,6 @@ from defectfarm.data import images
 from defectfarm.data.defects import positions
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.data.store.datasets import Dataset
-from defectfarm.evaluation.intervals import over_seeds
 from defectfarm.models.classifiers.transfer import Frozen
 from defectfarm.monitoring.alarms import Usual
 from defectfarm.monitoring.summaries import Summary
@@ -243,7 +242,7 @@ def cost(data, before, rounds=12):
         show(
             sent=kind,
             **{name: np.median(rates[kind, name]) for name in addresses},
-            ratio=vars(over_seeds(ratios)),
+            ratio=[*np.quantile(ratios, [0.25, 0.5, 0.75])],
         )
 
 

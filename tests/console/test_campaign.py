@@ -8,10 +8,14 @@ from defectfarm.console.campaign import Campaign
 from defectfarm.console.event_log import Event, EventLog
 from defectfarm.console.finishing import store_labels
 from defectfarm.console.query_selector import QuerySelector
+from defectfarm.console.review_queue import take_in
+from defectfarm.data import images
 from defectfarm.data.defects import defect_names
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
+from defectfarm.monitoring import prediction_log
 from tests.helpers import QUICK_LABELLING, command
+from tests.line import NAME, pictures
 
 
 def do(log, action, rows=(), **fields):
@@ -217,3 +221,13 @@ def test_a_batch_takes_the_name_that_the_page_shows(log, tmp_path):
     names = [defect_names(defects)[0], defects.image.iloc[1].rpartition("/")[2]]
     pd.DataFrame({"image": names, "label": "a"}).to_csv(tmp_path / "own.csv", index=False)
     assert api.take_batch(log.dataset.record.name, tmp_path / "own.csv").labelled == 2
+
+
+def test_a_queued_copy_of_a_test_image_stays_out_of_training(own_line):
+    dataset = Dataset.open(NAME)
+    sealed = dataset.frame_reader()(dataset.rows("test")[0], "defect")
+    frames = [sealed, pictures(["new"], 9)[0, ..., None]]
+    prediction_log.append(NAME, [{"files": {"defect": images.encode(f)}} for f in frames], 10**6)
+    joined, kept = take_in(NAME)
+    assert joined.startswith("1 defect from")
+    assert "copy of a validation or test image" in kept

@@ -9,8 +9,11 @@ import pandas as pd
 
 from defectfarm.console.event_log import EventLog
 from defectfarm.data.defects import METADATA
+from defectfarm.data.ingest.audit import near_duplicates
 from defectfarm.data.ingest.importing import ImportOptions, store
 from defectfarm.data.ingest.reading import read_sources
+from defectfarm.data.ingest.sources import Source
+from defectfarm.data.ingest.survey import survey
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import StorageError, UserError
 from defectfarm.evaluation import bounds
@@ -36,7 +39,10 @@ def take_in(name: str) -> list[str]:
 
 def _add(name: str, model: str, manifest: Path) -> list[str]:
     try:
-        source = read_sources([manifest], views=Dataset.open(name).record.views)
+        dataset = Dataset.open(name)
+        source, trial = (read_sources([manifest], views=dataset.record.views) for _ in range(2))
+        copies = source.table.origin.isin(_copies_of_held_out_images(trial, dataset))
+        source.refuse(copies, "it is a copy of a validation or test image")
         added = store(source, name, ImportOptions(skip_bad_rows=True, add=True))[1].added
     except StorageError:
         raise
@@ -50,6 +56,18 @@ def _add(name: str, model: str, manifest: Path) -> list[str]:
             f"split. For the first, {left.iloc[0]}."
         )
     return notes[not added :]
+
+
+def _copies_of_held_out_images(source: Source, dataset: Dataset) -> pd.Series:
+    """The origins of those that were saved or sent again, and so have other bytes."""
+    table = survey(
+        source, dataset.record.split_by_lot, onto=dataset, border=dataset.record.border
+    ).table
+    frames = table.drop_duplicates("frame")
+    pairs = near_duplicates(frames.thumbnail)
+    pairs = np.concatenate([pairs, pairs[:, ::-1]])
+    copies = pairs[(frames.split != "train").to_numpy(bool)[pairs[:, 1]], 0]
+    return table.origin[table.frame.isin(frames.frame.iloc[copies])]
 
 
 def queued(dataset: Dataset) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from defectfarm.evaluation.curves import mean_curves
 from defectfarm.evaluation.verdicts import MEASURE_NAMES
 from defectfarm.reports.page import COLOURS, Gallery, Picture, Section, Table
 from defectfarm.reports.plots import drawing
-from defectfarm.reports.wafer_map import Outline, wafer_map
+from defectfarm.reports.wafer_map import GREY, Outline, wafer_map
 from defectfarm.wording import counted
 
 
@@ -48,6 +48,7 @@ def _labels_table(rounds: pd.DataFrame, measure: str) -> Table:
 
 
 _WAFERS_SHOWN = 3
+_PASSED_OVER = "not queried"
 _OUTCOMES = {"kept": COLOURS[0], "refilled": COLOURS[2], "dropped": COLOURS[3]}
 
 
@@ -78,5 +79,7 @@ def queries_section(dataset: Dataset, queries: pd.DataFrame) -> Section:
 def _map(placed: pd.DataFrame, outcomes: pd.Series, wafer: str, unit: str) -> Picture:
     defects = placed[placed.wafer == wafer]
     outline = Outline.of(defects.geometry.iloc[0], placed[["x", "y"]].to_numpy(float), unit)
-    shown = outcomes.reindex(defects.index, fill_value="not queried")
-    return wafer_map(outline, defects[["x", "y"]].to_numpy(float), shown, _OUTCOMES, wafer)
+    shown = outcomes.reindex(defects.index, fill_value=_PASSED_OVER)
+    return wafer_map(
+        outline, defects[["x", "y"]].to_numpy(float), shown, {_PASSED_OVER: GREY} | _OUTCOMES, wafer
+    )

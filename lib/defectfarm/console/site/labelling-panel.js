@@ -23,7 +23,7 @@ export function sidePanel(dataset, turns) {
     "aside",
     {},
     section("Classes", classes, adding(change), element("div", { className: "row keys" }, actions)),
-    section("Progress", progress, accuracy, advice, learner, paragraph(mine), paragraph(unskip, " ", finish), run),
+    section("Progress", progress, paragraph(finish), run, accuracy, advice, paragraph(mine), paragraph(unskip), learner),
   );
   const examples = new Map();
   let examplesOf = "";

@@ -2,7 +2,7 @@
 
 import { element, field, form, link, paragraph, percent, replace, section, select, table, when } from "../shared/dom.js";
 import { inUse, reviewQueue } from "./model-use.js";
-import { runLink, scoreText } from "./runs.js";
+import { runLink } from "./runs.js";
 import { ask, complain, path, user } from "./server.js";
 
 const SPLITS = [["validation"], ["test"], ["all"]];
@@ -78,7 +78,8 @@ function changeForms(model, runs, done) {
     await done(`Version ${version} is now current. ${comparison}`);
   };
   const rollBack = async (values) => done(`Version ${(await decide("rollback", values)).version} is current again.`);
-  const options = runs.map((run) => [run.run, [run.run, scoreText(run)].filter(Boolean).join(", ")]);
+  // Test scores are left out here, since choosing by them would flatter the winner.
+  const options = runs.map(({ run }) => [run]);
   const force = field("Even if it is worse", element("input", { type: "checkbox", name: "force" }));
   return [
     runs.length > 0 && slowForm(promote, "Promote", field("Run", select({ name: "run" }, options)), why("Why promote"), force),
