@@ -1,6 +1,6 @@
 """Whether the review threshold and the false-alarm rate keep their promises, on real data.
 
-python -m tests.benchmarks.promises DATA
+python -m tests.benchmarks.promises DATA [--no-false-alarms]
 """
 
 from pathlib import Path
@@ -11,7 +11,7 @@ import typer
 
 from defectfarm import api
 from defectfarm.data.store.datasets import Dataset
-from defectfarm.evaluation.thresholds import alarm_threshold, review_threshold
+from defectfarm.evaluation.thresholds import alarm_threshold, class_thresholds, review_threshold
 from defectfarm.registry.bundles import Bundle
 from defectfarm.registry.scoring import predict_rows
 from tests.benchmarks.harness import cold_workspace, defectfarm, show, timed
@@ -45,18 +45,28 @@ def review_promise(name):
     show(data=name, automatic=1 - test.review.mean(), precision=test.right[~test.review].mean())
     familiar = answers[~answers.unfamiliar]
     for precision in (0.98, 0.9):
-        failed, automatic = {}, {}
+        found = {}
         for count in COUNTS:
-            thresholds = (
-                review_threshold(
-                    *(s[c].to_numpy() for c in ("confidence", "right", "block")), precision
-                )
-                for s in resamplings(familiar, count)
-            )
-            taken = [familiar.right[familiar.confidence >= (t or 2)] for t in thresholds]
-            failed[count] = np.mean([right.mean() < precision for right in taken])
-            automatic[count] = np.mean([len(right) / len(answers) for right in taken])
-        show(data=name, asked=precision, failed=failed, automatic=automatic)
+            outcomes = [outcome(s, familiar, precision) for s in resamplings(familiar, count)]
+            failed, taken, classes = zip(*outcomes, strict=True)
+            promised = [has_failed for own in classes for has_failed in own]
+            found[count] = {
+                "failed": np.mean(failed),
+                "automatic": np.mean(taken) / len(answers),
+                "classes_failed": f"{sum(promised)} of {len(promised)}",
+            }
+        show(data=name, asked=precision, by_checks=found)
+
+
+def outcome(sample, population, precision):
+    """Whether the promise fails, how many answers are automatic, and each pure class's failure."""
+    checks = [sample[column].to_numpy() for column in ("confidence", "right", "block")]
+    shared = review_threshold(*checks, precision)
+    own, pure = class_thresholds(*checks, sample.label.to_numpy(str), precision, shared)
+    limits = {name: own.get(name, shared) for name in population.label.unique()}
+    taken = population[population.confidence >= population.label.map(limits).astype(float)]
+    failures = [taken.right[taken.label == name].mean() < precision for name in pure]
+    return taken.right.mean() < precision, len(taken), failures
 
 
 def false_alarm_promise(run):
@@ -78,7 +88,7 @@ def false_alarm_promise(run):
         )
 
 
-def main(data: Path):
+def main(data: Path, false_alarms: bool = True):
     data = data.resolve()
     with cold_workspace():
         for name in ("deeppcb", "wafer-optical"):
@@ -88,6 +98,8 @@ def main(data: Path):
             show(data=name, verdict=run["verdict"], promotion=seconds, summary=model["summary"])
             show(data=name, served_accuracy=served_accuracy(manifest, name))
             review_promise(name)
+        if not false_alarms:
+            return
         api.import_dataset(data / "deeppcb/good-or-open.csv", name="open")
         job = ["recognisers=compact", "augmentations=classic", "false_alarm_rate=0.01"]
         run = defectfarm("run", "compare", "dataset=open", *job)
