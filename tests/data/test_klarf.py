@@ -246,7 +246,7 @@ def test_each_defect_has_the_facts_of_its_own_wafer(tmp_path):
         ("DOWN;", "DOWN; CoordinatesMirrored Yes;", "CoordinatesMirrored is yes, which is not"),
         ("SampleSize 1 300", "SampleSize 2 510 515", "the diameter is not known"),
         ("SampleSize 1 300", "SampleSize 1 wide", "the diameter is not known"),
-        ("SampleSize 1 300", "SampleSize 1 6", "1 defects lie outside the wafer"),
+        ("SampleSize 1 300", "SampleSize 1 6", "places 1 defect outside the wafer"),
     ],
 )
 def test_geometry_that_is_not_applied_gets_one_note(tmp_path, old, new, note):

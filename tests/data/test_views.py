@@ -129,7 +129,7 @@ def test_klarf_images_that_some_defects_lack_are_left_out_or_refused(tmp_path):
         api.import_dataset(file, name="lot", image=["1", "top=2"])
     notes = api.import_dataset(file, name="lot")["notes"]
     assert list(stored_views()) == ["defect"]
-    assert any("2 defects have several images" in note for note in notes)
+    assert any("several images are listed for 2 defects" in note for note in notes)
 
 
 def texture(seed):

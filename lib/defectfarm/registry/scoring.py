@@ -14,6 +14,7 @@ from defectfarm.evaluation.scorecard import Scorecard
 from defectfarm.evaluation.verdicts import Baseline, comparison
 from defectfarm.registry.bundles import TRAINING_NAMES, Bundle, ModelCard
 from defectfarm.registry.predictor import FAMILIAR, Prediction, Predictor
+from defectfarm.wording import counted
 from defectfarm.workspace.progress import with_progress
 
 _ROWS_AT_ONCE = 1024
@@ -43,8 +44,8 @@ def evaluate(
         verdict.append(f"It never learnt {', '.join(unknown)}, so those images count as errors.")
     if left_out := len(_labelled(dataset, split)) - len(rows):
         verdict.append(
-            f"{left_out:,} images are left out: {'a' if rival else 'the'} model learnt from them, "
-            "or from a wafer, group or frame of the same name."
+            f"This leaves out {counted(left_out, 'image')} that {'a' if rival else 'the'} model "
+            "learnt from, or whose wafer, group or frame has a name that it learnt from."
         )
     is_own = dataset.record.name == bundle.record.origin.dataset
     if is_own and (dataset.table.split.iloc[rows] == "validation").any():

@@ -19,6 +19,7 @@ from defectfarm.data.ingest.sources import Source
 from defectfarm.data.ingest.views import ImageChoice, klarf_choices
 from defectfarm.data.preprocessing import MAIN_VIEW
 from defectfarm.errors import UserError
+from defectfarm.wording import counted
 
 
 def read_sources(
@@ -72,7 +73,7 @@ def read_sources(
     source.refuse(split.isna(), "the split '" + table.split + "' is not train, validation or test")
     table["split"] = split.fillna("").astype(str)
     if without := len(table) - len(source.with_images()):
-        source.notes.append(f"{without} defects have no image, and are passed over")
+        source.notes.append(f"the import passes over {counted(without, 'defect')} with no image")
     return source
 
 

@@ -21,6 +21,7 @@ from defectfarm.data.store import splits
 from defectfarm.data.store.cropping import large_frame_notes
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import UserError
+from defectfarm.wording import counted
 from defectfarm.workspace.storage import Location
 
 
@@ -136,7 +137,7 @@ def _measure_frames(source: Source, shards: Location | None, border: Border) -> 
         )
         if resized := ((facts.frame != "") & (facts.width != source.table.width)).sum():
             source.notes.append(
-                f"{resized} images of the view {view!r} are scaled to their defect's"
+                f"the view {view!r} is scaled to the main image for {counted(resized, 'defect')}"
             )
     source.table["page"] *= source.table.is_page
 
@@ -209,7 +210,7 @@ def _note_repeats(source: Source, rows: pd.DataFrame) -> None:
     if len(repeats := rows[rows.duplicated("id")]):
         first = repeats.id.map(rows.drop_duplicates("id").set_index("id").origin)
         source.notes.append(
-            f"{len(repeats)} rows are duplicates, and count once: "
+            f"duplicates count once, which leaves out {counted(len(repeats), 'row')}: "
             + audit.examples(repeats.origin + " of " + first)
         )
 

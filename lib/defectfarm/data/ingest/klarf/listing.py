@@ -18,6 +18,7 @@ from defectfarm.data.ingest.klarf.headers import WaferFacts
 from defectfarm.data.ingest.klarf.records import ImageEntry, Klarf
 from defectfarm.data.ingest.klarf.tokens import Indices
 from defectfarm.data.preprocessing import MAIN_VIEW
+from defectfarm.wording import counted
 
 FIRST = "1"
 _EDGE = 1.01
@@ -73,11 +74,12 @@ def list_defects(klarf: Klarf, path: Path, choices: Mapping[str, str]) -> pd.Dat
         table = table.join(where.reindex(table.index, fill_value=""))
     if unread := sum(len(listed) > len(choices) for listed in entries.values()):
         klarf.notes.append(
-            f"{unread} defects have several images, of which {', '.join(choices.values())} "
+            f"several images are listed for {counted(unread, 'defect')}, of which "
+            f"{', '.join(choices.values())} "
             f"{'are' if len(choices) > 1 else 'is'} read: --image chooses, and can be repeated"
         )
     if shared := int(table[table.path != ""].duplicated(["path", "page"]).sum()):
-        klarf.notes.append(f"{shared} defects name the same image as an earlier one")
+        klarf.notes.append(f"an earlier defect's image is named by {counted(shared, 'defect')}")
     facts = klarf.wafer_facts()
     owner = np.repeat(np.arange(len(facts)), [wafer.defects for wafer in klarf.wafers])
     _note_geometry(klarf, table, owner)
@@ -128,12 +130,14 @@ def _note_geometry(klarf: Klarf, table: pd.DataFrame, owner: Indices) -> None:
         klarf.notes.append("DieOrigin is not 0 0 and is not applied, so positions may be shifted")
     if unplaced := int(table.x.isna().sum()):
         klarf.notes.append(
-            f"{unplaced} defects lack a coordinate, DiePitch or SampleCenterLocation"
+            "a coordinate, DiePitch or SampleCenterLocation is missing for "
+            + counted(unplaced, "defect")
         )
     diameters = np.array([wafer["geometry"]["diameter"] for wafer in klarf.wafer_facts()], float)
     if outside := int((np.hypot(table.x, table.y) > _EDGE * diameters[owner] / 2).sum()):
         klarf.notes.append(
-            f"{outside} defects lie outside the wafer, so the file may measure from another point"
+            f"the file places {counted(outside, 'defect')} outside the wafer, so it may measure "
+            "from another point"
         )
 
 
