@@ -127,6 +127,7 @@ def test_synthetic_images_have_the_sources_channels_and_depth(
     assert 1000 - 8 <= frame.min() < frame.max() <= 3040 + 8  # a grey level is 16 wide
 
 
+@pytest.mark.slow
 def test_the_default_finds_and_places_a_defect_with_no_example(
     tmp_path, workspace, untrained_weights
 ):

@@ -40,6 +40,7 @@ def assert_only_coordinated(cluster):
     wait_for(lambda: not cluster.workers())
 
 
+@pytest.mark.slow
 def test_a_job_grows_the_cluster_ends_on_a_worker_and_lets_it_shrink(tmp_path):
     with autoscaled(tmp_path, GPU_NODES) as cluster:
         ended = launched(cluster, TRAINING | {"promote_as": "from-zero"})

@@ -17,7 +17,7 @@ def logs(run):
     return [file.read_text() for file in Path(str(Run.open(run).folder), "logs").iterdir()]
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_an_error_in_the_model_is_raised_at_once_and_logged(ray_cluster, wafers, workers):
     with pytest.raises(ZeroDivisionError, match="a mistake in the model"):
         api.run(QUICK_TRAINING | {"model": f"{MODELS}:Mistaken", "workers": workers})
