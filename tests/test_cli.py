@@ -52,6 +52,7 @@ def test_run_prints_only_its_json_and_the_report_can_be_copied(wafers, tmp_path)
     assert result["verdict"][0] in (tmp_path / "copy.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_prints_only_its_json(wafers):
     small = ["dataset=wafers", "model=svm", "size=8", "folds=2", "trials=2", "refit=false"]
     result = json.loads(command("run", "jobs/sweep-crop.yaml", *small, "--json").stdout)

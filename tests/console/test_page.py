@@ -14,6 +14,7 @@ from tests.helpers import QUICK_LABELLING, free_port
 HOSTILE = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.slow
 def test_a_campaign_from_two_browsers_through_a_kill_to_a_promoted_model(
     unlabelled, browser, tmp_path
 ):

@@ -29,6 +29,7 @@ def test_curves_are_the_same_on_two_actors_and_on_none():
     pd.testing.assert_frame_equal(on_actors.drop(columns="seconds"), inline.drop(columns="seconds"))
 
 
+@pytest.mark.slow
 def test_two_workers_take_the_same_steps_as_one():
     # The MLP has no batch norm, whose statistics are each worker's own.
     job = QUICK_TRAINING | {"model": "mlp", "precision": "float32", "checkpoint_seconds": 0}

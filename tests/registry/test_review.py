@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from defectfarm import api
 from defectfarm.console.event_log import Event, EventLog
@@ -45,6 +46,7 @@ def promoted_evidence():
     return Evidence.model_validate_json(Bundle.open("lot").read(EVIDENCE))
 
 
+@pytest.mark.slow
 def test_out_of_fold_answers_add_evidence_but_never_for_queried_labels(
     tmp_path, workspace, untrained_weights
 ):

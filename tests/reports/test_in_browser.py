@@ -112,6 +112,7 @@ def test_the_verdict_follows_the_interval(difference, words):
     assert comparison("a", "b", difference, "F1").startswith(words)
 
 
+@pytest.mark.slow
 def test_the_reports_on_rare_defects(browser, epoxy):
     titles = open_report(browser, run_inline(QUICK_SYNTHESIS)).locator("h2").all_inner_texts()
     assert {"Checks", "Image quality"} < set(titles)
