@@ -104,11 +104,11 @@ def test_without_a_key_only_the_gateway_answers(address):
 
 def test_with_a_key_every_port_and_every_path_but_health_asks_for_it(address, monkeypatch):
     monkeypatch.setenv("DEFECTFARM_API_KEY", key := "sixteen-or-more-characters")
-    others = listeners()
+    others = {port for *_, port in listeners()}
     with api.serve(port=0, request_timeout_s=3) as keyed:
         # On a busy machine the gateway may not know the replica yet, and then answers 503.
         wait_for(lambda: requests.get(f"{keyed}/v2/health/live"), 60, ignoring=OSError)
-        assert [p for *_, p in set(listeners()) - set(others) if not refuses(p)] == []
+        assert [port for *_, port in listeners() if port not in others and not refuses(port)] == []
         with closing(HTTPConnection(keyed.removeprefix("http://"))) as stalled:
             headers = {"Content-Length": "1000", "Authorization": f"Bearer {key}"}
             stalled.request("POST", "/v1/models/wafers/predict", b"x", headers)
