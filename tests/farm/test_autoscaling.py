@@ -17,7 +17,7 @@ SWEEP = QUICK_SWEEP | {"dataset": "pairs", "epochs": 1, "trials": 2}
 CPU_NODES = {"CPU": 1, "max_workers": 2}
 GPU_NODES = CPU_NODES | {"GPU": 1}
 
-pytestmark = pytest.mark.usefixtures("pairs")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("pairs")]
 
 
 def on(cluster, *arguments):
@@ -40,7 +40,6 @@ def assert_only_coordinated(cluster):
     wait_for(lambda: not cluster.workers())
 
 
-@pytest.mark.slow
 def test_a_job_grows_the_cluster_ends_on_a_worker_and_lets_it_shrink(tmp_path):
     with autoscaled(tmp_path, GPU_NODES) as cluster:
         ended = launched(cluster, TRAINING | {"promote_as": "from-zero"})
@@ -49,7 +48,6 @@ def test_a_job_grows_the_cluster_ends_on_a_worker_and_lets_it_shrink(tmp_path):
         assert_only_coordinated(cluster)
 
 
-@pytest.mark.slow
 def test_every_kind_of_job_finishes_from_zero(tmp_path, epoxy):
     jobs = [*TINY_JOBS.values(), QUICK_SYNTHESIS | {"classes": "excess"}, SWEEP | {"refit": True}]
     assert len({job["kind"] for job in jobs}) == 7
@@ -59,7 +57,6 @@ def test_every_kind_of_job_finishes_from_zero(tmp_path, epoxy):
             assert_only_coordinated(cluster)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("job", [{"seeds": 2}, SWEEP], ids=["actors", "tune"])
 def test_a_job_uses_a_node_that_arrives_after_it_began(tmp_path, monkeypatch, job):
     monkeypatch.setenv("MEETING_PLACE", str(tmp_path / "nodes"))
@@ -71,7 +68,6 @@ def test_a_job_uses_a_node_that_arrives_after_it_began(tmp_path, monkeypatch, jo
         assert_only_coordinated(cluster)
 
 
-@pytest.mark.slow
 def test_a_team_gets_gpu_nodes_where_there_are_both_kinds(tmp_path):
     with autoscaled(tmp_path, CPU_NODES, GPU_NODES, idle_seconds=20) as cluster:
         ended = launched(cluster, TRAINING | {"workers": 2})
@@ -79,7 +75,6 @@ def test_a_team_gets_gpu_nodes_where_there_are_both_kinds(tmp_path):
         assert "2 workers of 1 CPU and 0.75 GPU each" in ended.stderr
 
 
-@pytest.mark.slow
 def test_neither_a_dry_run_nor_a_hopeless_job_adds_a_node(tmp_path):
     with autoscaled(tmp_path, CPU_NODES) as cluster:
         assert result(launched(cluster, TRAINING, "--dry-run"))["waits_for_autoscaler"]
@@ -88,7 +83,6 @@ def test_neither_a_dry_run_nor_a_hopeless_job_adds_a_node(tmp_path):
         assert not cluster.workers(alive=False)
 
 
-@pytest.mark.slow
 def test_a_promotion_gets_a_worker(tmp_path, trained):
     with autoscaled(tmp_path, CPU_NODES) as cluster:
         assert result(on(cluster, "promote", trained.id, "--as", "off-head"))["name"] == "off-head"
