@@ -13,7 +13,7 @@ from defectfarm.data.demo import generate, write_samples
 from defectfarm.data.demo.epoxy import drops
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.synthesis import checks
-from defectfarm.synthesis.losses import perceptual_on
+from defectfarm.synthesis.cyclegan.losses import perceptual_on
 from tests import line as small_line
 from tests.helpers import QUICK_TRAINING, run_inline
 from tests.untrained_weights import write_untrained_weights

@@ -9,10 +9,10 @@ import time
 import numpy as np
 import torch
 
-from defectfarm.synthesis import training
-from defectfarm.synthesis.config import CycleGanConfig, StepConfig
-from defectfarm.synthesis.cyclegan import CycleGan
-from defectfarm.synthesis.region import Region
+from defectfarm.synthesis.cyclegan import training
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig, StepConfig
+from defectfarm.synthesis.cyclegan.model import CycleGan
+from defectfarm.synthesis.cyclegan.region import Region
 from defectfarm.training.context import TrainContext
 from defectfarm.training.inputs import Shape
 from tests.benchmarks.harness import show, yardstick

@@ -20,7 +20,7 @@ from defectfarm.models.registry import DETECTOR_PREFIX, build
 from defectfarm.registry.export import to_onnx
 from defectfarm.registry.runtime import OnnxModel, can_use_a_gpu
 from defectfarm.registry.trained import TrainedModel
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
 from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import ArrayCrops
 from defectfarm.training.inputs import FitInputs, Shape
@@ -183,9 +183,12 @@ def rare_defect_jobs(dataset, device):
     generator = {"size": SIZE, "width": 4, "blocks": 1, "pairs": 40}
     rare = {"dataset": "wafers", "good": dataset.table.label.mode()[0], "real_defects": 2}
     rare |= {"synthetic_images": 16, "good_images": 32, "generator": generator, "seeds": 1}
+    rare |= {"restorer_steps": 5}
     compare = JOB | rare | {"epochs": 1, "false_alarm_rate": 0.5}
     for job in (
         rare | {"kind": "synthesize"},
+        rare | {"kind": "synthesize", "method": "transplant"},
+        compare | {"kind": "compare", "augmentations": "transplant"},
         compare | {"kind": "compare", "augmentations": ["paste", "classic+enhanced_cyclegan"]},
         JOB | {"kind": "cluster", "model": "autoencoder_kmeans", "epochs": 1, "images": 64},
     ):

@@ -10,7 +10,7 @@ from defectfarm.data.store.folds import rare_defect_fold
 from defectfarm.errors import UserError
 from defectfarm.experiments.compare.augmentations import CHEAP, Examples
 from defectfarm.experiments.job import Unit
-from defectfarm.synthesis.networks import Generator
+from defectfarm.synthesis.cyclegan.networks import Generator
 from defectfarm.training.crops import ArrayCrops
 from tests.helpers import (
     QUICK_COMPARISON,

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from defectfarm.models.registry import build
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
 from defectfarm.training import graphs
 from defectfarm.training.batcher import ModelBatcher
 from defectfarm.training.context import TrainContext

@@ -7,12 +7,13 @@ from pytorch_msssim import ssim
 
 from defectfarm.errors import UserError
 from defectfarm.models.pretrained import VGG16, load_weights
-from defectfarm.synthesis import baselines, checks, networks, training
-from defectfarm.synthesis.checks import make
-from defectfarm.synthesis.config import CycleGanConfig, StepConfig
-from defectfarm.synthesis.cyclegan import CycleGan
-from defectfarm.synthesis.losses import CycleLoss, perceptual_on
-from defectfarm.synthesis.region import Region, likest_first
+from defectfarm.synthesis import baselines, checks
+from defectfarm.synthesis.cyclegan import networks, training
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig, StepConfig
+from defectfarm.synthesis.cyclegan.losses import CycleLoss, perceptual_on
+from defectfarm.synthesis.cyclegan.model import CycleGan
+from defectfarm.synthesis.cyclegan.region import Region, likest_first
+from defectfarm.synthesis.cyclegan.sampling import make
 from defectfarm.training.context import TrainContext
 from defectfarm.training.inputs import Shape
 from defectfarm.workspace.storage import Location
@@ -85,7 +86,7 @@ def test_lpips_has_its_five_linear_layers_and_opens_no_other_file(
     assert [layer.tobytes() in shipped for layer in layers] == [True] * 5
     (tmp_path / "weights/v0.1").mkdir(parents=True)
     (tmp_path / "weights/v0.1/vgg.pth").write_bytes(shipped + b" ")
-    monkeypatch.setattr("defectfarm.synthesis.losses.files", lambda package: tmp_path)
+    monkeypatch.setattr("defectfarm.synthesis.cyclegan.losses.files", lambda package: tmp_path)
     perceptual_on.cache_clear()
     with pytest.raises(UserError, match="is not the file that lpips"):
         perceptual_on(CPU)

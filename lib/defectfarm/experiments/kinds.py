@@ -11,7 +11,7 @@ from defectfarm.experiments.compare.job import CompareJob
 from defectfarm.experiments.distil import DistilJob
 from defectfarm.experiments.job import Job
 from defectfarm.experiments.simulate.job import SimulateJob
-from defectfarm.experiments.synthesize import SynthesizeJob
+from defectfarm.experiments.synthesize.job import SynthesizeJob
 from defectfarm.experiments.train import TrainJob
 from defectfarm.settings import explain
 

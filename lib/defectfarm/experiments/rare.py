@@ -1,5 +1,6 @@
-"""What `synthesize` and `compare` share: a draw of few real defects, and a generator on them."""
+"""What `synthesize` and `compare` share: a draw of few real defects, and what learns from it."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -16,16 +17,20 @@ from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.folds import good_and_defective
 from defectfarm.data.visibility import visible
 from defectfarm.errors import UserError, suggestion
-from defectfarm.models.pretrained import VGG16, weights_file
 from defectfarm.settings import INLINE, Settings
-from defectfarm.synthesis import training
-from defectfarm.synthesis.config import CycleGanConfig, StepConfig
-from defectfarm.synthesis.cyclegan import CycleGan
-from defectfarm.synthesis.region import Region, likest_first
+from defectfarm.synthesis.cyclegan import training
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig, StepConfig
+from defectfarm.synthesis.cyclegan.model import CycleGan
+from defectfarm.synthesis.cyclegan.region import Region, likest_first
+from defectfarm.synthesis.transplant.grafts import ANY_DEFECT, SAME_CLASS, Stretch
+from defectfarm.synthesis.transplant.restorer import RESTORER_STEPS, Restorer, trained_restorer
 from defectfarm.training.context import TrainContext
+from defectfarm.training.crops import Crops
 from defectfarm.training.inputs import Shape
 
 GENERATOR = "generator.safetensors"
+_BYTES_HELD = 2**28
+_FEWEST_HELD = 100
 
 
 class RareDefectConfig(Settings):
@@ -37,6 +42,8 @@ class RareDefectConfig(Settings):
     """The most good images to draw from the train split."""
     synthetic_images: int = Field(400, ge=1, le=100_000)
     """How many defects to make."""
+    restorer_steps: int = Field(RESTORER_STEPS, ge=1)
+    """The length of the training with which `transplant` learns to find defects."""
     generator: CycleGanConfig = CycleGanConfig()
     """The CycleGAN."""
     step: Annotated[StepConfig, INLINE]
@@ -82,6 +89,16 @@ class Draw:
         classes = list(self.by_class)
         return len(range(classes.index(label), self.config.synthetic_images, len(classes))) or 1
 
+    @property
+    def stretch(self) -> Stretch:
+        """For transplants that keep their class's name."""
+        defect_classes = set(self.dataset.record.classes) - {self.config.good}
+        return SAME_CLASS if len(defect_classes) > 1 else ANY_DEFECT
+
+    def train_restorer(self, good: Tensor, cut: Preprocessing, context: TrainContext) -> Restorer:
+        steps = self.config.restorer_steps
+        return trained_restorer(good, Shape.of(cut, []), cut.is_centred, steps, self.seed, context)
+
     def train_generator(
         self, settings: CycleGanConfig, label: int, cut: Preprocessing, context: TrainContext
     ) -> tuple[CycleGan, training.Log, Rows]:
@@ -115,11 +132,10 @@ class Draw:
                 "to train on. Lower it, or set real_defects=null for all."
             )
 
-    def check_generator(self, settings: CycleGanConfig) -> None:
-        if not len(self.defective):
-            raise UserError("A generator needs at least one real defect to learn from.")
-        if settings.beta:
-            weights_file(VGG16)
+
+def few_enough(rows: Rows, crops: Crops) -> Rows:
+    """The first of `rows`, as many as it is reasonable to hold at once."""
+    return rows[: max(_FEWEST_HELD, _BYTES_HELD // math.prod(crops.crop_shape))]
 
 
 def sample_strips(rows: dict[str, Tensor], cut: Preprocessing) -> pd.DataFrame:

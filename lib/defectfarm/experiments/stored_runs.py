@@ -27,7 +27,7 @@ def stored_work(run: Run, overrides: Sequence[str] = ()) -> JobRun:
 
 
 def stored_job(run: Run) -> dict[str, Any]:
-    """A run of format 1 chose neither its crop nor its student, and must go on as it began."""
+    """A run of format 1 chose no crop, student or aspect, and must go on as it began."""
     record = run.record()
     job, kind = dict(record.job), record.job.get("of", record.kind)
     if record.format == 1 and kind in ("train", "distil", "simulate"):
@@ -36,6 +36,12 @@ def stored_job(run: Run) -> dict[str, Any]:
             job["crop"] = crop_side("auto", dataset.table, dataset.record.border) or "frame"
         if kind == "distil":
             job["student"] = "compact"
+    if (
+        record.format == 1
+        and kind == "compare"
+        and "default" in job.get("job", job).get("recognisers", ["default"])
+    ):
+        job["aspect"] = 1
     return job
 
 

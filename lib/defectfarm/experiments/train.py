@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from defectfarm.evaluation.predictions import SplitPredictions
 from defectfarm.evaluation.verdicts import percent
 from defectfarm.experiments.crop_choice import CropTrial
 from defectfarm.experiments.job import Job, Outcome, Unit
+from defectfarm.experiments.rare import Draw, RareDefectConfig
 from defectfarm.experiments.scoring import (
     by_split,
     check_has_two_classes,
@@ -28,15 +29,16 @@ from defectfarm.experiments.scoring import (
     promotion_sentences,
     reported_split,
 )
+from defectfarm.experiments.top_up import TopUpConfig, topped_up
 from defectfarm.models.classifier import Classifier
 from defectfarm.models.registry import ModelName, build, model_class
 from defectfarm.registry.bundles import ModelCard
 from defectfarm.registry.trained import TrainedModel
 from defectfarm.reports import classification
 from defectfarm.reports.page import Report
-from defectfarm.settings import Names
+from defectfarm.settings import INLINE, Names
 from defectfarm.training.context import TrainContext
-from defectfarm.training.crops import Crops, JoinedCrops
+from defectfarm.training.crops import ArrayCrops, Crops, JoinedCrops
 from defectfarm.training.inputs import FitInputs, Shape
 from defectfarm.wording import counted
 from defectfarm.workspace.runs import Run
@@ -53,6 +55,14 @@ class TrainJob(Job):
     """The validation score that picks the best seed."""
     synthetic: Names = []
     """Data sets from `synthesize` to add, if their generators saw only this train split."""
+    rare: Annotated[TopUpConfig, INLINE]
+
+    def taken_model_keys(self) -> set[str]:
+        return super().taken_model_keys() | ({"turns"} if self.rare.top_up else set())
+
+    def resolved(self) -> dict[str, Any]:
+        step = RareDefectConfig.picked_from(self.model_values()).step
+        return super().resolved() | ({"turns": step.turns} if self.rare.top_up else {})
 
     def model_names(self) -> list[str]:
         return [self.model]
@@ -93,6 +103,7 @@ class TrainJob(Job):
                     f"train split of {dataset.title}, so its images could leak them."
                 )
             lineage.check_fits(synthetic, self.preprocessing(dataset))
+        self.rare.check(dataset)
         workers = self.workers or 1
         if workers > 1 and not model_class(self.model).data_parallel:
             raise UserError(f"The model {self.model} cannot be shared out. Set workers=1.")
@@ -103,7 +114,7 @@ class TrainJob(Job):
         self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run
     ) -> tuple[Classifier, FitInputs]:
         """The untrained model, and what it is to learn."""
-        crops, rows, labels = self._training_set(dataset, context)
+        crops, rows, labels = self._training_set(dataset, unit.seed, context)
         shape = Shape.of(self.preprocessing(dataset), dataset.record.classes)
         unlabelled = dataset.unlabelled("train")
         inputs = FitInputs(crops, rows, labels, unit.seed, unlabelled=unlabelled)
@@ -148,19 +159,26 @@ class TrainJob(Job):
         validation = scores.get("validation", {})
         return Outcome(tables, trained, validation.get(self.measure), validation, trained.choice())
 
-    def _training_set(self, dataset: Dataset, context: TrainContext) -> tuple[Crops, Rows, Labels]:
+    def _training_set(
+        self, dataset: Dataset, seed: int, context: TrainContext
+    ) -> tuple[Crops, Rows, Labels]:
         """The data set's crops with any synthetic ones behind them, and what to learn from."""
-        preprocessing, rows = self.preprocessing(dataset), dataset.labelled("train")
-        crops, labels = context.crops(dataset, preprocessing), dataset.labels[rows]
-        if not (sets := [dataset.sibling(name) for name in self.synthetic]):
-            return crops, rows, labels
-        added = [dataset.record.classes.index(label) for s in sets for label in s.table.label]
+        cut, rows = self.preprocessing(dataset), dataset.labelled("train")
+        parts, added = [context.crops(dataset, cut)], list[int]()
+        for stored in map(dataset.sibling, self.synthetic):
+            parts.append(context.crops(stored, lineage.whole_frames(cut)))
+            added += map(dataset.record.classes.index, stored.table.label)
+        if self.rare.shortfalls(dataset):
+            draw = Draw(RareDefectConfig.picked_from(self.model_values()), dataset, seed)
+            for label, made in topped_up(self.rare, draw, cut, context).items():
+                parts.append(ArrayCrops(made))
+                added += [label] * len(made)
+        if not added:
+            return parts[0], rows, dataset.labels[rows]
         return (
-            JoinedCrops(
-                [crops, *(context.crops(s, lineage.whole_frames(preprocessing)) for s in sets)]
-            ),
-            np.concatenate([rows, len(crops) + np.arange(len(added))]),
-            np.concatenate([labels, added]),
+            JoinedCrops(parts),
+            np.concatenate([rows, len(parts[0]) + np.arange(len(added))]),
+            np.concatenate([dataset.labels[rows], added]),
         )
 
     def method_name(self, arm: str) -> str:
@@ -192,6 +210,7 @@ class TrainJob(Job):
         answers = SplitPredictions(dataset, split, predictions)
         scores, main = {name: answers.scores(name) for name in predictions}, self.main_method()
         added = sum(dataset.sibling(name).record.rows for name in self.synthetic)
+        added += sum(self.rare.shortfalls(dataset).values())
         taught = counted(labels, "label") + f" and {counted(added, 'synthetic image')}" * bool(
             added
         )

@@ -91,7 +91,9 @@ def _refit(sweep: SweepJob, run: Run) -> None:
     job, refit = sweep.trial_job(best.params), Run(run.folder.parent / refit_name(run, best))
     started = (refit.folder / "run.json").exists()
     if sweep.refit and not (started and refit.state().status == "finished"):
-        run_job(job, refit if started else None, name=refit.id)
+        # With the name, since a comparison then trains its detector on every defect.
+        promoting = sweep.trial_job(best.params | {"promote_as": sweep.promote_as})
+        run_job(promoting, refit if started else None, name=refit.id)
     (run.folder / "best.yaml").write_bytes(to_yaml(job.resolved()))
 
 

@@ -40,7 +40,8 @@ class Backbone(nn.Module):
     """Its name on Hugging Face."""
     view_shape: tuple[int, ...]
     """Of one view's features."""
-    side = SIZE
+    side: int | tuple[int, int] = SIZE
+    """What a crop is scaled to: a square, or a height and a width."""
     is_loaded = False
     network: Any
     mean: Tensor
@@ -146,24 +147,35 @@ class _Dino(Backbone):
         """Its positions were learnt on a larger grid."""
         from timm.layers.pos_embed import resample_abs_pos_embed
 
-        state, grid = super()._pretrained_state(), [self.side // _PATCH] * 2
+        state, grid = super()._pretrained_state(), list(self.network.patch_embed.grid_size)
         places = resample_abs_pos_embed(state["pos_embed"], grid, num_prefix_tokens=0)
         return state | {"pos_embed": places}
 
 
 class DinoV2(_Dino):
-    """One token for each 14 px patch, in reading order."""
+    """One token for each 14 px patch, in reading order.
 
-    grid = SIZE // _PATCH
-    view_shape = (grid**2, 384)
+    A crop gets its `aspect` back, and a long one is cut into tiles that are nearly square.
+    """
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, aspect: float = 1) -> None:
         super().__init__(shape)
-        self.network = _timm(DINOV2, img_size=SIZE, weight_init="skip")
+        across, length = SIZE // _PATCH, max(aspect, 1 / aspect)
+        self._tiles, self._is_tall = round(length), aspect < 1
+        along, order = round(across * length / self._tiles), -1 if self._is_tall else 1
+        self._tile = (across, along)[::order]
+        self.grid = rows, columns = (across, along * self._tiles)[::order]
+        self.view_shape = (rows * columns, 384)
+        self.side = SIZE if rows == columns else (rows * _PATCH, columns * _PATCH)
+        pixels = [patches * _PATCH for patches in self._tile]
+        self.network = _timm(DINOV2, img_size=pixels, weight_init="skip")
 
     def encode(self, images: Tensor) -> Tensor:
-        tokens: Tensor = self.network.forward_features(images)
-        return tokens[:, self.network.num_prefix_tokens :]
+        axis = 1 if self._is_tall else 2
+        tiles = torch.stack(images.chunk(self._tiles, axis + 1), 1).flatten(0, 1)
+        tokens = self.network.forward_features(tiles)[:, self.network.num_prefix_tokens :]
+        grids = tokens.reshape(-1, self._tiles, *self._tile, tokens.shape[-1]).unbind(1)
+        return torch.cat(grids, axis).flatten(1, 2)
 
 
 class Pooled(Backbone):
@@ -172,6 +184,7 @@ class Pooled(Backbone):
     With a reference, it has the centre and the places that differ from the reference instead.
     """
 
+    side: int
     width: int
     """The channels of those layers together."""
 

@@ -42,8 +42,9 @@ def out_of_fold(model: TrainedModel, dataset: Dataset, run: RunRecord) -> HeldOu
     Only a frozen backbone's head gives them. A network that is trained again is another network.
     """
     classifier, blocks = model.classifier, dataset.table.block.to_numpy()
-    # A generator has seen every fold, and a simulation has bought its labels by query.
-    if not isinstance(classifier, Frozen) or run.kind != "train" or run.inputs:
+    # Synthetic defects come from every fold, and a simulation has bought its labels by query.
+    has_synthetic = run.inputs or run.job.get("top_up")
+    if not isinstance(classifier, Frozen) or run.kind != "train" or has_synthetic:
         return None
     rows = np.sort(shuffled(dataset.labelled("train"), 0)[:_MOST_LABELS])
     is_imported = np.isin(rows, _imported_labels(dataset))

@@ -60,9 +60,10 @@ class Prediction:
         """As plain values, with the heatmap's peak as a place in the frame."""
         answer = {name: value for name, value in vars(self).items() if value is not None}
         if self.heatmap is not None:
-            row, column = divmod(int(self.heatmap.argmax()), side := len(self.heatmap))
-            answer["defect_x"] = window.left + int((column + 0.5) / side * window.width)
-            answer["defect_y"] = window.top + int((row + 0.5) / side * window.height)
+            rows, columns = self.heatmap.shape
+            row, column = divmod(int(self.heatmap.argmax()), columns)
+            answer["defect_x"] = window.left + int((column + 0.5) / columns * window.width)
+            answer["defect_y"] = window.top + int((row + 0.5) / rows * window.height)
             answer["heatmap"] = self.heatmap.astype(float).round(2).tolist()
         return answer
 

@@ -15,6 +15,7 @@ from defectfarm.workspace.storage import Location
 
 WEIGHTS = "model.safetensors"
 CARD = "model.json"
+FOR_PROMOTION = "for_promotion"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,10 @@ def units_with_models(run: Run) -> dict[str, UnitRecord]:
 
 
 def best_unit(units: dict[str, UnitRecord]) -> str | None:
-    """On validation data. None if there are several and no scores."""
+    """The one trained for promotion, or the best on validation data. None if nothing tells."""
+    for name, unit in units.items():
+        if unit.details.get(FOR_PROMOTION):
+            return name
     scored = {name: s for name, unit in units.items() if (s := unit.validation_score) is not None}
     if not scored:
         return next(iter(units)) if len(units) == 1 else None

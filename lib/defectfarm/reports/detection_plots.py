@@ -91,8 +91,9 @@ _RED = np.array([255, 30, 30])
 def heat_overlay(crop: Pixels, heat: Floats) -> Pixels:
     """Red where `heat`, a grid over the crop, is highest. An image far below 0 stays plain."""
     image = to_pillow(visible(crop)).convert("RGB")
+    size = tuple(_SIDE * patches // min(heat.shape) for patches in heat.shape[::-1])
     under, smooth = (
-        np.asarray(layer.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), np.float32)
+        np.asarray(layer.resize(size, Image.Resampling.BILINEAR), np.float32)
         for layer in (image, Image.fromarray(heat.astype(np.float32)))
     )
     # A bad defect lifts the whole grid above 0, so the shading starts at half of the peak.

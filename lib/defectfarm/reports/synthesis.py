@@ -6,36 +6,47 @@ from defectfarm.data.store.datasets import Dataset
 from defectfarm.reports.page import Picture, Report, Section, Strips, Table
 from defectfarm.reports.plots import drawing
 from defectfarm.synthesis.checks import OUTCOMES
-from defectfarm.synthesis.config import CycleGanConfig
-from defectfarm.synthesis.cyclegan import LOSSES
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
+from defectfarm.synthesis.cyclegan.model import LOSSES
 
 _CYCLE = {"psnr": "PSNR (dB)", "ssim": "SSIM", "lpips": "LPIPS", "uqi": "UQI", "vif": "VIF"}
 
 
 def synthesis_report(
     dataset: Dataset,
-    settings: CycleGanConfig,
+    generator: CycleGanConfig | None,
     metrics: pd.DataFrame,
     losses: pd.DataFrame,
     samples: pd.DataFrame,
     stored: list[str],
 ) -> Report:
+    """Without a `generator`, the defects were transplanted."""
     counts = {name: int(metrics[name].sum()) for name in OUTCOMES}
+    advice = (
+        "Train for more generator.pairs, or lower generator.alpha."
+        if generator
+        else "The defects were not found in their images. Try method=cyclegan."
+    )
     verdict = [
         f"{counts['kept']:,} of {sum(counts.values()):,} synthetic defects passed the checks: "
         f"{counts['copied']:,} copied their input, {counts['memorised']:,} memorised a real defect "
-        f"and {counts['collapsed']:,} came from a collapsed generator.",
+        f"and {counts['collapsed']:,} were too alike.",
         f"They are stored as {', '.join(stored)}. Look at them below; only `compare` can show "
         "whether they help on real defects."
         if stored
-        else "No data set was stored. Train for more generator.pairs, or lower generator.alpha.",
+        else f"No data set was stored. {advice}",
     ]
-    features = "VGG16 features" if settings.beta else "32 px thumbnails, as β = 0 loads no VGG16"
+    features = "VGG16 features" if generator and generator.beta else "32 px thumbnails"
+    cycle: list[str | Table] = [
+        "Good images after the whole cycle, against their originals. A generator that copies "
+        "scores best here, so these say nothing of the defects.",
+        _table(metrics, _CYCLE),
+    ]
     sections = [
         *(
             Section(
                 f"{label}, seed {seed}",
-                [strips(rows), _losses(losses[(losses.label == label) & (losses.seed == seed)])],
+                [strips(rows), *([_losses(losses, label, seed)] if generator else [])],
             )
             for (label, seed), rows in samples.groupby(["label", "seed"])
         ),
@@ -57,9 +68,7 @@ def synthesis_report(
         Section(
             "Image quality",
             [
-                "Good images after the whole cycle, against their originals. A generator that "
-                "copies scores best here, so these say nothing of the defects.",
-                _table(metrics, _CYCLE),
+                *(cycle if generator else []),
                 f"KID to real defects, on {features}. Lower is nearer, and made images should be "
                 "nearer than the good ones that they came from. Few defects make it noisy.",
                 _table(
@@ -84,7 +93,8 @@ def _table(metrics: pd.DataFrame, columns: dict[str, str]) -> Table:
     return Table(["Class", "Seed", *columns.values()], [[*map(text, row)] for row in rows])
 
 
-def _losses(losses: pd.DataFrame) -> Picture:
+def _losses(losses: pd.DataFrame, label: str, seed: int) -> Picture:
+    losses = losses[(losses.label == label) & (losses.seed == seed)]
     smooth = losses[["pairs", *LOSSES]].groupby(losses.pairs * 60 // losses.pairs.max()).mean()
     with drawing(
         "Weighted losses, summed over both directions.", columns=len(LOSSES), height=1.9

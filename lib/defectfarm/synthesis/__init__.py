@@ -1,1 +1,1 @@
-"""More defects from a few: the CycleGAN, the checks on what it makes, and the cheap remedies."""
+"""More defects from a few: transplants, the CycleGAN, checks on both, and the cheap remedies."""

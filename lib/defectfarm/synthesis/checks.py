@@ -1,15 +1,15 @@
-"""Makes synthetic defects with a trained generator, and screens them before they are used."""
+"""Screens synthetic defects before they are used."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from defectfarm.synthesis import checks
-from defectfarm.synthesis.region import Region
+from defectfarm.synthesis.levels import nearest_levels
 from defectfarm.training.augmentation import every_turn
 from defectfarm.training.tensors import as_images, resized
 
@@ -18,6 +18,33 @@ _SIDE = 32
 _LEAST_CHANGE = 0.15
 _MEMORISED = 0.25
 _LEAST_VARIETY = 0.25
+_MOST_SHARED = 0.5
+_FEWEST_TO_COMPARE = 8
+
+
+@dataclass(frozen=True)
+class Made:
+    crops: Tensor
+    originals: Tensor
+    sources: NDArray[np.int64]
+    """Which of the good crops each came from."""
+    outcomes: NDArray[np.str_]
+
+    @classmethod
+    def screened(
+        cls, crops: Tensor, originals: Tensor, sources: NDArray[np.int64], real: Tensor
+    ) -> Self:
+        levels = nearest_levels(torch.cat([originals, real]))
+        crops = torch.cat([levels[part.int()] for part in crops.split(256)])
+        return cls(crops, originals, sources, screen(crops, originals, real))
+
+    @property
+    def kept(self) -> Tensor:
+        return self.crops[torch.from_numpy(self.outcomes == KEPT)]
+
+    @property
+    def kept_originals(self) -> Tensor:
+        return self.originals[torch.from_numpy(self.outcomes == KEPT)]
 
 
 def screen(made: Tensor, sources: Tensor, real: Tensor) -> NDArray[np.str_]:
@@ -25,16 +52,30 @@ def screen(made: Tensor, sources: Tensor, real: Tensor) -> NDArray[np.str_]:
     made, sources, real = (thumbnails(pixels) for pixels in (made, sources, real))
     change = made - sources
     # Lighting is no defect, so the change that the whole image shares does not count.
-    local = change - change.flatten(2).median(2).values[..., None, None]
+    local = _without_lighting(change)
     strongest = avg_pool2d(local, 2, 1).abs().amax((1, 2, 3))
     copied = strongest < _LEAST_CHANGE * _contrast(sources)
 
     nearest = torch.cdist(made.flatten(1), every_turn(real).flatten(0, 1).flatten(1)).amin(1)
     memorised = nearest < _MEMORISED * change.flatten(1).norm(dim=1)
 
-    collapsed = np.full(len(made), variety(made, sources) < _LEAST_VARIETY)
-    faults = [copied.cpu().numpy(), memorised.cpu().numpy(), collapsed]
+    is_collapsed = variety(made, sources) < _LEAST_VARIETY or _repeats_one_edit(
+        local, _without_lighting(real - sources.mean(0))
+    )
+    faults = [copied.cpu().numpy(), memorised.cpu().numpy(), np.full(len(made), is_collapsed)]
     return np.select(faults, _FAULTS, KEPT)
+
+
+def _without_lighting(changes: Tensor) -> Tensor:
+    return changes - changes.flatten(2).median(2).values[..., None, None]
+
+
+def _repeats_one_edit(changes: Tensor, real_changes: Tensor) -> bool:
+    """One edit every time is right only if most real defects show at least half of it."""
+    shared = changes.mean(0).flatten()
+    is_one_edit = shared @ shared > _MOST_SHARED * changes.flatten(1).square().sum(1).mean()
+    is_real = (real_changes.flatten(1) @ shared).median() > shared @ shared / 2
+    return len(changes) >= _FEWEST_TO_COMPARE and bool(is_one_edit and not is_real)
 
 
 def thumbnails(pixels: Tensor) -> Tensor:
@@ -54,38 +95,3 @@ def _contrast(sources: Tensor) -> float:
     """The usual range within an image, so that faint images are not held to a bold standard."""
     ranges = sources.amax((2, 3)) - sources.amin((2, 3))
     return max(float(ranges.amax(1).median()), 0.1)
-
-
-@dataclass(frozen=True)
-class Made:
-    crops: Tensor
-    originals: Tensor
-    sources: NDArray[np.int64]
-    """Which of the good crops each came from."""
-    outcomes: NDArray[np.str_]
-
-    @property
-    def kept(self) -> Tensor:
-        return self.crops[torch.from_numpy(self.outcomes == checks.KEPT)]
-
-    @property
-    def kept_originals(self) -> Tensor:
-        return self.originals[torch.from_numpy(self.outcomes == checks.KEPT)]
-
-
-def make(
-    generator: nn.Module, region: Region, good: Tensor, real: Tensor, count: int, turns: bool
-) -> Made:
-    """Up to `count`. Once each good crop has been used, its flips and turns follow."""
-    views = every_turn(good[:count].permute(0, 3, 1, 2))[: None if turns else 1]
-    originals = views.flatten(0, 1)[:count].permute(0, 2, 3, 1).contiguous()
-    crops = _in_levels_of(torch.cat([originals, real]), region.translate(generator, originals))
-    sources = np.arange(len(crops)) % len(good)
-    return Made(crops, originals, sources, checks.screen(crops, originals, real))
-
-
-def _in_levels_of(real: Tensor, made: Tensor) -> Tensor:
-    """Grey in black-and-white data would give a synthetic image away, so it takes the nearest."""
-    present = real.flatten().bincount().nonzero()[:, 0]
-    distances = (torch.arange(256, device=real.device)[:, None] - present).abs()
-    return present[distances.argmin(1)].byte()[made.int()]

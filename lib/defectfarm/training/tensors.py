@@ -20,11 +20,12 @@ def as_pixels(images: Tensor) -> Tensor:
     return (images.permute(0, 2, 3, 1) * 255).round().clamp(0, 255).byte()
 
 
-def resized(images: Tensor, size: int) -> Tensor:
-    if images.shape[-1] == size:
+def resized(images: Tensor, size: int | tuple[int, int]) -> Tensor:
+    """A square crop, to another side or to a height and a width."""
+    sides = (size, size) if isinstance(size, int) else size
+    if images.shape[-2:] == sides:
         return images
-    shrinks = images.shape[-1] > size
-    return interpolate(images, (size, size), mode="bilinear", antialias=shrinks)
+    return interpolate(images, sides, mode="bilinear", antialias=images.shape[-1] > min(sides))
 
 
 def flattened(images: Tensor) -> Tensor:

@@ -109,6 +109,12 @@ def longest_sides(table: pd.DataFrame, border: Border) -> pd.Series:
     return pd.concat(border.size_inside(table.width, table.height), axis=1).max(axis=1)
 
 
+def usual_frame(table: pd.DataFrame, border: Border) -> tuple[int, int]:
+    """The median width and height of what the border leaves."""
+    widths, heights = border.size_inside(table.width, table.height)
+    return int(widths.median()), int(heights.median())
+
+
 def _telling_positions(table: pd.DataFrame, border: Border) -> str:
     """Empty unless the classes differ in whether their rows have positions."""
     if table.pixel_x.notna().all():

@@ -24,8 +24,10 @@ def fold_numbers(dataset: Dataset, folds: int, seed: int) -> NDArray[np.int64]:
     return np.asarray(np.where(usable, part[blocks], -1))
 
 
-def rare_defect_fold(dataset: Dataset, good: str, fold: int, folds: int, seed: int) -> Dataset:
-    """The fold is the test split. Good images for the threshold cost as few defects as they can."""
+def rare_defect_fold(
+    dataset: Dataset, good: str, fold: int | None, folds: int, seed: int
+) -> Dataset:
+    """The fold, if any, is the test split. The threshold's images cost few defects."""
     numbers, table = fold_numbers(dataset, folds, seed), dataset.table
     rest = table[(numbers >= 0) & (numbers != fold)]
     by_block = (rest.label == good).groupby(rest.block).agg(["sum", "size"])

@@ -12,8 +12,8 @@ from defectfarm.training.crops import Crops
 
 CHEAP = ("none", "class_weights", "oversampling", "classic", "paste")
 GENERATORS = ("cyclegan", "enhanced_cyclegan")
-STORED = "stored"
-NAMES = (*CHEAP, *GENERATORS, STORED)
+SCRATCHES, TRANSPLANT, STORED = "scratches", "transplant", "stored"
+NAMES = (*CHEAP, SCRATCHES, TRANSPLANT, *GENERATORS, STORED)
 
 
 def parts(augmentation: str) -> list[str]:

@@ -7,15 +7,21 @@ from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.folds import good_and_defective
 from defectfarm.errors import UserError
 from defectfarm.evaluation.bounds import images_needed
-from defectfarm.evaluation.verdicts import Baseline
+from defectfarm.evaluation.verdicts import Baseline, percent
 from defectfarm.experiments.compare.augmentations import STORED, is_cheap, parts
-from defectfarm.experiments.compare.plan import ComparisonPlan, DetectorUnit, GeneratorUnit
+from defectfarm.experiments.compare.plan import (
+    ComparisonPlan,
+    DetectorUnit,
+    FinalUnit,
+    GeneratorUnit,
+)
 from defectfarm.experiments.compare.units import Detection, train_generator
 from defectfarm.experiments.compare.verdict import ComparisonResults, scores_by_seed
 from defectfarm.experiments.job import Outcome, Unit
 from defectfarm.experiments.rare import Draw
 from defectfarm.models.anomaly.base import AnomalyDetector
 from defectfarm.models.registry import model_class
+from defectfarm.registry.trained import TrainedModel
 from defectfarm.reports.page import Report
 from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
@@ -32,9 +38,9 @@ class CompareJob(ComparisonPlan):
         for repeat in self.repeats():
             self._check_draw(self.draw(dataset, repeat))
         for variant in self.variants(*self.augmentations):
-            self.draw(dataset, Unit(self.seed)).check_generator(self.generator_settings(variant))
+            self.generator_settings(variant).check_weights()
         for name, kind in zip(self.recognisers, map(model_class, self.model_names()), strict=True):
-            preprocessing = self.preprocessing(dataset, kind.usual_size)
+            preprocessing, _ = self.detector_input(dataset, name)
             kind.check(name, preprocessing.size)
             for synthetic in self.synthetic:
                 lineage.check_fits(dataset.sibling(synthetic), preprocessing)
@@ -69,15 +75,20 @@ class CompareJob(ComparisonPlan):
     def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
         if isinstance(unit, GeneratorUnit):
             return train_generator(self, unit, dataset, context)
+        if isinstance(unit, FinalUnit):
+            recogniser, augmentation = self._results(run, dataset).winner(bool(self.folds))
+            fold = self.repeats()[0].fold  # whose generators it uses, if any
+            best = DetectorUnit(
+                unit.seed, fold=fold, recogniser=recogniser, augmentation=augmentation
+            )
+            return Detection(self, best, dataset, context, run, self.final_draw(dataset)).final()
         assert isinstance(unit, DetectorUnit)
-        return Detection(self, unit, dataset, context, run).outcome()
+        return Detection(self, unit, dataset, context, run, self.draw(dataset, unit)).outcome()
 
-    def summarise(self, run: Run, dataset: Dataset) -> Report:
-        from defectfarm.reports import detection  # workers need no plotting
-
+    def _results(self, run: Run, dataset: Dataset) -> ComparisonResults:
         margins = self.gather(run, dataset, "margins")
         test = margins[margins.split == "test"]
-        results = ComparisonResults(
+        return ComparisonResults(
             dataset=dataset,
             margins=test,
             results=scores_by_seed(test),
@@ -88,10 +99,16 @@ class CompareJob(ComparisonPlan):
             real_defects=len(self.draw(dataset, self.repeats()[0]).defective),
             added=self.gather(run, dataset, "added"),
         )
+
+    def summarise(self, run: Run, dataset: Dataset) -> Report:
+        from defectfarm.reports import detection  # workers need no plotting
+
+        results = self._results(run, dataset)
+        test = results.margins
         (run.folder / "results.parquet").write_table(results.results)
         if self.paper_protocol:
             (run.folder / "paper-protocol.parquet").write_table(results.paper)
-        verdict = [*results.verdict(), *self._unproven_rate(run)]
+        verdict = [*results.verdict(), *self._unproven_rate(run), *self._final_model(run)]
         if len(test):
             verdict += self.baseline(dataset, test.row.unique()).sentences("test")
         sections = []
@@ -109,6 +126,22 @@ class CompareJob(ComparisonPlan):
         labels = dataset.table.label.iloc[rows]
         good_or_not = Baseline.of(labels.where(labels == self.rare.good, "defective"), [])
         return replace(good_or_not, untested=super().baseline(dataset, rows).untested)
+
+    def _final_model(self, run: Run) -> list[str]:
+        if not run.is_finished(name := FinalUnit(self.seed).name):
+            return []
+        details, card = run.unit(name).details, TrainedModel.card_in(run.unit_folder(name))
+        taught = (
+            f"A promotion takes {name}: {details['method']}, trained again on all "
+            f"{details['real_defects']:,} defects."
+        )
+        if not (test := card.scores.get("test")):
+            return [taught]
+        alarms = test["false_alarms"] / (test["false_alarms"] + test["passed"])
+        return [
+            f"{taught} It caught {percent(test['recall'])} of the test split's defects with "
+            f"{percent(alarms)} false alarms."
+        ]
 
     def _unproven_rate(self, run: Run) -> list[str]:
         shown = max(unit.details.get("false_alarm_rate") or 0 for unit in run.finished_units())

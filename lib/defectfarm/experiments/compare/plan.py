@@ -8,7 +8,9 @@ from typing import Annotated, Literal, get_args
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt
 
+from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store import lineage
+from defectfarm.data.store.cropping import usual_frame
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.data.store.folds import rare_defect_fold
 from defectfarm.evaluation.detection import DetectionMeasure
@@ -19,9 +21,10 @@ from defectfarm.experiments.compare.augmentations import (
 )
 from defectfarm.experiments.job import Job, Unit
 from defectfarm.experiments.rare import Draw, RareDefectConfig
-from defectfarm.models.registry import DETECTOR_PREFIX, names_a_model
+from defectfarm.models.anomaly.patches import PatchDetector, tiled_aspect
+from defectfarm.models.registry import DETECTOR_PREFIX, model_class, names_a_model
 from defectfarm.settings import AS_LIST, INLINE, Names
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
 
 DetectorName = Annotated[str, names_a_model(DETECTOR_PREFIX)]
 Augmentation = Annotated[str, AfterValidator(checked_augmentation)]
@@ -41,6 +44,14 @@ class DetectorUnit(Unit):
     stage: int = 1
 
 
+@dataclass(frozen=True)
+class FinalUnit(Unit):
+    """Trains the best method again, on every real defect, for a promotion."""
+
+    arm: str = "final"
+    stage: int = 2
+
+
 class ComparisonPlan(Job):
     """The keys of `compare`, and the units that they call for."""
 
@@ -57,8 +68,8 @@ class ComparisonPlan(Job):
     """[Anomaly detectors](rare-defects.md#anomaly-detectors), `timm/NAME` or
     `package.module:Class`. The key `model` means the same."""
     augmentations: Annotated[list[Augmentation], AS_LIST] = Field(["none"], min_length=1)
-    """`none`, `class_weights`, `oversampling`, `classic`, `paste`, `cyclegan`,
-    `enhanced_cyclegan` or `stored`. Join several with `+`."""
+    """`none`, `class_weights`, `oversampling`, `classic`, `paste`, `scratches`, `transplant`,
+    `cyclegan`, `enhanced_cyclegan` or `stored`. Join several with `+`."""
     synthetic: Names = []
     """Data sets from `synthesize`, for `stored`. Each seed uses those that its lineage allows."""
     generator_seeds: PositiveInt | None = None
@@ -81,6 +92,28 @@ class ComparisonPlan(Job):
 
     def draw(self, dataset: Dataset, unit: Unit) -> Draw:
         return Draw(self.rare, self._visible(dataset, unit), unit.seed)
+
+    def final_draw(self, dataset: Dataset) -> Draw:
+        if self.folds:
+            dataset = rare_defect_fold(dataset, self.rare.good, None, self.folds, self.seed)
+        return Draw(self.rare.model_copy(update={"real_defects": None}), dataset, self.seed)
+
+    def _leaves_defects_unused(self, dataset: Dataset) -> bool:
+        """With `real_defects=0`, the user has asked for a detector that knows none."""
+        used = len(self.draw(dataset, self.repeats()[0]).defective)
+        return 0 < used < len(self.final_draw(dataset).defective)
+
+    def detector_input(self, dataset: Dataset, recogniser: str) -> tuple[Preprocessing, float]:
+        """Its crops, and their width over their height before they were made square."""
+        kind = model_class(DETECTOR_PREFIX + recogniser)
+        cut = self.preprocessing(dataset, kind.usual_size)
+        if not issubclass(kind, PatchDetector):
+            return cut, 1
+        width, height = (cut.crop,) * 2 if cut.crop else usual_frame(dataset.table, cut.border)
+        aspect = kind.Config.picked_from(self.model_values()).aspect or tiled_aspect(width, height)
+        # The square must be large enough to keep the long side's detail.
+        wanted = min(round(kind.usual_size * max(aspect, 1 / aspect)), max(width, height))
+        return self.preprocessing(dataset, max(wanted, kind.usual_size)), aspect
 
     def _visible(self, dataset: Dataset, unit: Unit) -> Dataset:
         """The data set as a unit sees it."""
@@ -131,9 +164,20 @@ class ComparisonPlan(Job):
                 units.append(unit)
                 if self.paper_protocol and has_generators:
                     units.append(replace(unit, arm=f"{arm}-paper", paper_protocol=True))
+        if self.promote_as and self._leaves_defects_unused(dataset):
+            units.append(FinalUnit(self.seed))
         return units
 
     def stand_in(self, unit: Unit) -> Unit:
+        if isinstance(unit, FinalUnit):
+            return DetectorUnit(
+                unit.seed,
+                unit.arm,
+                self.repeats()[0].fold,
+                stage=1,
+                recogniser=self.recognisers[0],
+                augmentation="none",
+            )
         if isinstance(unit, DetectorUnit) and (
             unit.paper_protocol or self.variants(unit.augmentation)
         ):

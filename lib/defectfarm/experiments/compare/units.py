@@ -1,5 +1,7 @@
 """The units of `compare`: one trains a generator, and the other trains and scores a detector."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import safetensors.torch
@@ -10,24 +12,31 @@ from defectfarm.data import images
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.folds import good_and_defective
 from defectfarm.data.store.lineage import whole_frames
-from defectfarm.evaluation.detection import detection_scores
+from defectfarm.evaluation.detection import detection_scores, method_name
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.thresholds import alarm_threshold
-from defectfarm.experiments.compare.augmentations import STORED, Examples, parts
+from defectfarm.experiments.compare.augmentations import (
+    SCRATCHES,
+    STORED,
+    TRANSPLANT,
+    Examples,
+    parts,
+)
 from defectfarm.experiments.compare.plan import ComparisonPlan, DetectorUnit, GeneratorUnit
 from defectfarm.experiments.job import Outcome
-from defectfarm.experiments.rare import GENERATOR, sample_strips
+from defectfarm.experiments.rare import GENERATOR, Draw, few_enough, sample_strips
 from defectfarm.experiments.scoring import HELD_OUT
 from defectfarm.models.anomaly.base import AnomalyDetector
 from defectfarm.models.anomaly.clusters import Clusters
 from defectfarm.models.anomaly.patches import PatchDetector
-from defectfarm.models.registry import DETECTOR_PREFIX, build, model_class
+from defectfarm.models.registry import DETECTOR_PREFIX, build
 from defectfarm.registry.bundles import ModelCard
-from defectfarm.registry.trained import TrainedModel, to_safetensors
+from defectfarm.registry.trained import FOR_PROMOTION, TrainedModel, to_safetensors
 from defectfarm.synthesis import baselines
-from defectfarm.synthesis.checks import make
-from defectfarm.synthesis.networks import Generator
-from defectfarm.synthesis.region import Region
+from defectfarm.synthesis.cyclegan.networks import Generator
+from defectfarm.synthesis.cyclegan.region import Region
+from defectfarm.synthesis.cyclegan.sampling import make
+from defectfarm.synthesis.transplant.grafts import ANY_DEFECT, scratched, transplant
 from defectfarm.training.context import TrainContext
 from defectfarm.training.crops import ArrayCrops, Crops, JoinedCrops
 from defectfarm.training.devices import channels_last, random_stream
@@ -68,16 +77,23 @@ class Detection:
         dataset: Dataset,
         context: TrainContext,
         run: Run,
+        draw: Draw,
     ) -> None:
         self.job, self.unit, self.dataset, self.context, self.run = job, unit, dataset, context, run
-        self.draw, self.uses = job.draw(dataset, unit), parts(unit.augmentation)
+        self.draw, self.uses = draw, parts(unit.augmentation)
         self.name, good = DETECTOR_PREFIX + unit.recogniser, job.rare.good
-        self.preprocessing = job.preprocessing(dataset, model_class(self.name).usual_size)
+        self.preprocessing, aspect = job.detector_input(dataset, unit.recogniser)
         self.crops = context.crops(dataset, self.preprocessing)
         self.classes = [good, "defective" if good != "defective" else "other"]
         chosen = {"class_weights": "class_weights" in self.uses, "augment": "classic" in self.uses}
-        shape = Shape.of(self.preprocessing, self.classes)
-        model = build(self.name, shape, job.model_values() | chosen, unit.seed, context.device)
+        settings = job.model_values() | chosen | {"aspect": aspect}
+        model = build(
+            self.name,
+            Shape.of(self.preprocessing, self.classes),
+            settings,
+            unit.seed,
+            context.device,
+        )
         assert isinstance(model, AnomalyDetector)
         self.model = model
         self.model.load_pretrained()
@@ -110,6 +126,12 @@ class Detection:
         validation, model = scores.get("validation", {}), TrainedModel.of(self.model, card)
         score, details = validation.get(self.job.measure), {"false_alarm_rate": rate}
         return Outcome(self._named(tables), model, score, validation, details)
+
+    def final(self) -> Outcome:
+        """Without tables, which hold the comparison alone."""
+        outcome, method = self.outcome(), (self.unit.recogniser, self.unit.augmentation)
+        facts = {"method": method_name(method), "real_defects": len(self.draw.defective)}
+        return replace(outcome, tables={}, details=outcome.details | facts | {FOR_PROMOTION: True})
 
     def _under_the_papers_protocol(self) -> Outcome:
         """Splits after synthesis, so the test defects are the generator's own and those it saw."""
@@ -162,24 +184,43 @@ class Detection:
         rare, stream, cut = self.job.rare, random_stream(self.unit.seed, 2), self.preprocessing
         good: list[Crops] = []
         defective: list[Crops] = [*map(ArrayCrops, generated)]
+        hosts = few_enough(self.draw.good, self.crops)
         if STORED in self.uses:
             sets = self.job.stored_sets(self.draw)
             defective += [self.context.crops(synthetic, whole_frames(cut)) for synthetic in sets]
         if "paste" in self.uses:
-            originals = self.crops[self.draw.good], self.crops[real]
+            originals = self.crops[hosts], self.crops[real]
             pasted = baselines.paste(*originals, rare.synthetic_images, stream, cut.is_centred)
             good.append(ArrayCrops(pasted[0]))
             defective.append(ArrayCrops(pasted[1]))
         if "classic" in self.uses and "augment" not in self.model.Config.known_keys():
             options = rare.synthetic_images, stream, rare.step.turns, len(cut.views)
-            good.append(ArrayCrops(baselines.classic(self.crops[self.draw.good], *options)))
+            good.append(ArrayCrops(baselines.classic(self.crops[hosts], *options)))
             defective.append(ArrayCrops(baselines.classic(self.crops[real], *options)))
+        if SCRATCHES in self.uses:
+            made = scratched(
+                cut, self.crops[hosts], self.crops[real], rare.synthetic_images, stream
+            )
+            defective.append(ArrayCrops(made.kept))
+        if TRANSPLANT in self.uses:
+            restorer = self.draw.train_restorer(pixels := self.crops[hosts], cut, self.context)
+            made = transplant(
+                restorer,
+                pixels,
+                self.crops[real],
+                rare.synthetic_images,
+                stream,
+                ANY_DEFECT,
+                rare.step.turns,
+            )
+            defective.append(ArrayCrops(made.kept))
         return good, defective
 
     def _generated(self, variant: str) -> Tensor:
         """What this draw's generators make of its good images, less what fails the checks."""
         settings, turns = self.job.generator_settings(variant), self.job.rare.step.turns
         region, kept = Region.of(settings, self.preprocessing.is_centred), []
+        draw = self.job.draw(self.dataset, self.unit)
         for unit in self.job.generator_units(self.dataset, self.unit, variant):
             generator = Generator(
                 self.model.shape, settings.width, settings.blocks, region.window()
@@ -187,10 +228,7 @@ class Detection:
             folder = self.run.unit_folder(unit.name)
             generator.load_state_dict(safetensors.torch.load((folder / GENERATOR).read_bytes()))
             good = self.crops[(folder / "sources.parquet").read_table().row.to_numpy(copy=True)]
-            real, count = (
-                self.crops[self.draw.by_class[unit.label]],
-                self.draw.images_to_make(unit.label),
-            )
+            real, count = self.crops[draw.by_class[unit.label]], draw.images_to_make(unit.label)
             made = make(channels_last(generator, good.device), region, good, real, count, turns)
             kept.append(made.kept)
         return torch.cat(kept)

@@ -1,7 +1,7 @@
 """What a comparison shows: the best method, and paired differences between methods."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -78,6 +78,12 @@ class ComparisonResults:
         best = list(means.index).index(self._best(list(means.index)))
         methods = means.reset_index().to_dict("records")
         return {"methods": methods, "best": best, "comparisons": comparisons}
+
+    def winner(self, cross_validated: bool) -> Method:
+        """Folds lie outside the test split, so their scores may choose."""
+        methods = list(self.added.groupby(METHOD, sort=False).groups)
+        chooser = replace(self, validation=self.results) if cross_validated else self
+        return chooser._best(methods)
 
     @cached_property
     def _differences(self) -> dict[tuple[Method, Method], Interval]:

@@ -35,9 +35,12 @@ class AnomalyDetector(Classifier):
 
     def __init__(self, shape: Shape, config: Any) -> None:
         super().__init__(shape, config)
-        self.backbone = self.backbone_type(shape) if self.backbone_type else None
+        self.backbone = self.new_backbone()
         self.register_buffer("threshold", torch.zeros(()))
         self.seen.fill_(True)
+
+    def new_backbone(self) -> Backbone | None:
+        return self.backbone_type(self.shape) if self.backbone_type else None
 
     @classmethod
     def check(cls, name: str, size: int) -> None:

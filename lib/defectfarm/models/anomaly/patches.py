@@ -6,10 +6,11 @@ known defect's; and drift, how far the whole image has moved towards the known d
 With no defect to learn from, only novelty counts.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -30,11 +31,24 @@ _MOST_DEFECTS = 1000
 _MOST_HELD_OUT = 100
 _SHRINKAGE = 0.1
 _SIGNAL_WEIGHTS = (1, 1, 0.5)
+_NEARLY_SQUARE, _LONGEST = 1.1, 8
+
+
+class PatchConfig(FrozenConfig):
+    aspect: float | None = Field(None, ge=1 / 16, le=16)
+    """A frame's width over its height. A long one is cut into tiles. Unset, the frames' median."""
+
+
+def tiled_aspect(width: int, height: int) -> float:
+    """A little stretching does no harm, and past a limit the tiles take too much memory."""
+    aspect = min(max(width / height, 1 / _LONGEST), _LONGEST)
+    return 1 if max(aspect, 1 / aspect) < _NEARLY_SQUARE else aspect
 
 
 class PatchDetector(AnomalyDetector):
-    Config = FrozenConfig
+    Config: ClassVar[type[PatchConfig]] = PatchConfig
     backbone_type = DinoV2
+    backbone: DinoV2
     needs_defects = False
     takes_threshold = True
     batch = 1
@@ -50,6 +64,9 @@ class PatchDetector(AnomalyDetector):
         for name in ("good_bank", "defect_bank", "direction", "usual", "weights"):
             self.register_buffer(name, torch.empty(0))
 
+    def new_backbone(self) -> DinoV2:
+        return DinoV2(self.shape, self.config.aspect or 1)
+
     def score(self, features: Tensor) -> Tensor:
         return self._score(self._signals(features))
 
@@ -58,7 +75,6 @@ class PatchDetector(AnomalyDetector):
         return self._heat(self._signals(features))
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
-        assert self.backbone is not None
         signals = self._signals(self.backbone(images))
         return {"logits": self._logits(self._score(signals)), "heatmap": self._heat(signals)}
 
@@ -76,11 +92,10 @@ class PatchDetector(AnomalyDetector):
 
     def _heat(self, signals: Tensor) -> Tensor:
         margins = (signals - self.usual) @ self.weights - self.threshold
-        return margins.reshape(-1, DinoV2.grid, DinoV2.grid)
+        return margins.reshape(-1, *self.backbone.grid)
 
     @torch.no_grad()
     def learn(self, inputs: FitInputs, context: TrainContext) -> None:
-        assert self.backbone is not None
         every, precision = np.arange(len(inputs.crops)), self.precision
         tokens = self.backbone.features(inputs.crops, every, precision, context)
         stream = random_stream(inputs.seed)

@@ -1,16 +1,13 @@
-"""How well images come back from the cycle, and how near made defects are to real ones."""
-
-import warnings
+"""How well images come back from the cycle, and the features that LPIPS judges them by."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from defectfarm.synthesis.checks import thumbnails
-from defectfarm.synthesis.cyclegan import CycleGan
-from defectfarm.synthesis.losses import perceptual_on
-from defectfarm.training.devices import seeded
+from defectfarm.synthesis.cyclegan.losses import perceptual_on
+from defectfarm.synthesis.cyclegan.model import CycleGan
 from defectfarm.training.tensors import as_single_views, resized
 
+MEASURES = ("psnr", "ssim", "uqi", "vif", "lpips")
 _IMAGES = 64
 _SMALLEST_FOR_VIF = 48
 
@@ -38,26 +35,7 @@ def cycle_quality(gan: CycleGan, good: Tensor) -> dict[str, float]:
     return {name: float(torch.as_tensor(value)) for name, value in found.items()}
 
 
-@torch.no_grad()
-def kernel_distance(gan: CycleGan, made: Tensor, real: Tensor) -> float:
-    """KID on VGG16's features, or on thumbnails where the job needs no download."""
-    from torchmetrics.image.kid import KernelInceptionDistance
-
-    if (subset := min(len(made), len(real), _IMAGES)) < 2:
-        return torch.nan
-    sets = [_features(gan, pixels[: 4 * _IMAGES]) for pixels in (made, real)]
-    centre, spread = sets[1].mean(0), sets[1].var(0).mean().sqrt().clamp(1e-6)
-    with warnings.catch_warnings(action="ignore"), seeded(0):
-        # Only the first rank comes here, so waiting for the others would never end.
-        metric = KernelInceptionDistance(nn.Identity(), subset_size=subset, sync_on_compute=False)
-        for is_real, features in enumerate(sets):
-            metric.update(((features - centre) / spread).cpu(), real=bool(is_real))
-        return float(metric.compute()[0])
-
-
-def _features(gan: CycleGan, pixels: Tensor) -> Tensor:
-    if not gan.settings.beta:
-        return thumbnails(pixels).flatten(1)
+def vgg_features(gan: CycleGan, pixels: Tensor) -> Tensor:
     vgg = perceptual_on(pixels.device)
     deep = (
         vgg.layers(gan.region.cut(part[..., : gan.shape.view_channels]), "float32")[3].mean((1, 2))

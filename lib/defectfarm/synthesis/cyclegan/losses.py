@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from defectfarm.errors import UserError
 from defectfarm.models.pretrained import VGG16, load_weights
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
 from defectfarm.training.devices import FloatPrecision, channels_last, uses_bfloat16
 from defectfarm.training.inputs import Shape
 from defectfarm.training.tensors import as_single_views

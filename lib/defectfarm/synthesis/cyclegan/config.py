@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from defectfarm.models.pretrained import VGG16, weights_file
 from defectfarm.settings import Settings
 from defectfarm.training.config import CudaGraphs, Precision, Turns
 
@@ -57,6 +58,10 @@ class CycleGanConfig(Settings):
     def _fill_from_preset(cls, values: Any) -> Any:
         is_full = isinstance(values, dict) and values.get("preset") == "full"
         return _FULL | values if is_full else values
+
+    def check_weights(self) -> None:
+        if self.beta:
+            weights_file(VGG16)
 
     def plain(self) -> "CycleGanConfig":
         return self.model_copy(update={"beta": 0, "gamma": 0})

@@ -1,4 +1,4 @@
-"""`synthesize`: a CycleGAN for each defect class, and a data set of what passes the checks."""
+"""Checks a synthesis, lists its units and stores their images as a data set."""
 
 import tempfile
 from pathlib import Path
@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-import torch
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from defectfarm.data import images
 from defectfarm.data.defects import view_column
@@ -20,12 +19,11 @@ from defectfarm.data.store.lineage import labels_by_id
 from defectfarm.data.store.records import Lineage
 from defectfarm.errors import UserError, suggestion
 from defectfarm.experiments.job import Job, Outcome, Unit
-from defectfarm.experiments.rare import GENERATOR, Draw, RareDefectConfig, sample_strips
-from defectfarm.registry.trained import to_safetensors
+from defectfarm.experiments.rare import Draw, RareDefectConfig
+from defectfarm.experiments.synthesize.units import OBJECTIVES, Synthesis
 from defectfarm.reports.page import Report
 from defectfarm.settings import INLINE, Names
-from defectfarm.synthesis import checks, quality
-from defectfarm.synthesis.checks import make
+from defectfarm.synthesis import checks
 from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name
@@ -35,9 +33,12 @@ _ARM = "class"
 
 class SynthesizeJob(Job):
     data_parallel = True
-    objective_names = ("kid", "kept")
+    objective_names = OBJECTIVES
+    trial_defaults = {"method": "cyclegan"}
 
     kind: Literal["synthesize"] = "synthesize"
+    method: Literal["transplant", "cyclegan"] = "transplant"
+    """[How defects are made](synthesis.md). It is `cyclegan` if the job sets `generator`."""
     rare: Annotated[RareDefectConfig, INLINE]
     classes: Names | None = None
     """The defect classes to make more of. Unset, all."""
@@ -45,6 +46,11 @@ class SynthesizeJob(Job):
         None
     )
     """The new data set's name; with several seeds, `-seedN` is added. Unset, the run's id."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_generator_means_a_cyclegan(cls, values: Any) -> Any:
+        return {"method": "cyclegan"} | values if "generator" in values else values
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
         """`size` is that of the stored images, which may be larger than the networks'."""
@@ -60,7 +66,10 @@ class SynthesizeJob(Job):
         if self.promote_as:
             raise UserError("`synthesize` makes images and no model, so remove promote_as.")
         self.draw(dataset, self.seed).check()
-        self.draw(dataset, self.seed).check_generator(self.rare.generator)
+        if not len(self.draw(dataset, self.seed).defective):
+            raise UserError("`synthesize` needs at least one real defect to learn from.")
+        if self.method == "cyclegan":
+            self.rare.generator.check_weights()
         for seed in self.seed_numbers:
             drawn = [dataset.record.classes[label] for label in self.draw(dataset, seed).by_class]
             for name in set(self.classes or ()) - set(drawn):
@@ -72,6 +81,8 @@ class SynthesizeJob(Job):
         return {"kid": "min"}
 
     def units(self, dataset: Dataset) -> list[Unit]:
+        if self.method == "transplant":
+            return [Unit(seed, self.method) for seed in self.seed_numbers]
         return [
             Unit(seed, f"{_ARM}{label}")
             for seed in self.seed_numbers
@@ -79,79 +90,27 @@ class SynthesizeJob(Job):
         ]
 
     def run_unit(self, unit: Unit, dataset: Dataset, context: TrainContext, run: Run) -> Outcome:
-        label, preprocessing = int(unit.arm.removeprefix(_ARM)), self.preprocessing(dataset)
-        draw = self.draw(dataset, unit.seed)
-        gan, log, good_rows = draw.train_generator(
-            self.rare.generator, label, preprocessing, context
-        )
-        if context.rank > 0:
-            return Outcome({})
-        pixels, held_out = dataset.pixels(preprocessing), dataset.labelled("validation")
-        good, real, unseen = (
-            torch.from_numpy(pixels[rows]).to(context.device)
-            for rows in (
-                good_rows,
-                draw.by_class[label],
-                held_out[dataset.labels[held_out] == label],
-            )
-        )
-        count = draw.images_to_make(label)
-        made = make(gan.averaged[1], gan.region, good, real, count, self.rare.step.turns)
-        reference = unseen if len(unseen) >= 2 else real
-        metrics: dict[str, Any] = {
-            "real_defects": len(real),
-            **{name: int((made.outcomes == name).sum()) for name in checks.OUTCOMES},
-            "variety": checks.variety(
-                checks.thumbnails(made.crops), checks.thumbnails(made.originals)
-            ),
-            **quality.cycle_quality(gan, good),
-            "kid": quality.kernel_distance(gan, made.crops, reference),
-            "kid_of_good": quality.kernel_distance(gan, made.originals, reference),
-            "kid_against": "validation" if reference is unseen else "train",
-        }
-        frames = preprocessing.to_source_depth(made.crops.cpu().numpy(), dataset.record.depth)
-        files = {
-            view_column("file", view): [images.encode(frame) for frame in of_view]
-            for view, of_view in zip(
-                preprocessing.views, preprocessing.by_view(frames), strict=True
-            )
-        }
-        strips = {"good images": good} | {f"after {n:,} pairs": s for n, s in log.samples.items()}
-        stored = {"sources of the stored images": made.kept_originals, "as stored": made.kept}
-        tables = {
-            "metrics": pd.DataFrame([metrics]),
-            "losses": pd.DataFrame(log.losses),
-            "samples": sample_strips(strips | stored | {"real defects": real}, preprocessing),
-            "images": pd.DataFrame(
-                {
-                    "source": dataset.table.id.to_numpy()[good_rows[made.sources]],
-                    "outcome": made.outcomes,
-                    **files,
-                }
-            ),
-        }
-        name = dataset.record.classes[label]
-        return Outcome(
-            {key: table.assign(label=name) for key, table in tables.items()},
-            validation={key: metrics[key] for key in self.objective_names if reference is unseen},
-            details={"weight_sums": log.weight_sums},
-            files={GENERATOR: to_safetensors(gan.averaged[1].state_dict())},
-        )
+        synthesis = Synthesis(self.draw(dataset, unit.seed), self.preprocessing(dataset), context)
+        if self.method == "transplant":
+            return synthesis.by_transplant()
+        return synthesis.by_cyclegan(int(unit.arm.removeprefix(_ARM)))
 
     def summarise(self, run: Run, dataset: Dataset) -> Report:
         from defectfarm.reports.synthesis import synthesis_report  # workers need no plotting
 
         metrics, losses, samples, made = (
-            self.gather(run, dataset, name).drop(columns="arm")
+            self.gather(run, dataset, name).drop(columns="arm", errors="ignore")
             for name in ("metrics", "losses", "samples", "images")
         )
         (run.folder / "metrics.parquet").write_table(metrics)
-        (run.folder / "losses.parquet").write_table(losses)
+        generator = self.rare.generator if self.method == "cyclegan" else None
+        if generator:
+            (run.folder / "losses.parquet").write_table(losses)
         stored = [
             self._store(rows, run, dataset, seed).record.name
             for seed, rows in made[made.outcome == checks.KEPT].groupby("seed")
         ]
-        return synthesis_report(dataset, self.rare.generator, metrics, losses, samples, stored)
+        return synthesis_report(dataset, generator, metrics, losses, samples, stored)
 
     def _name(self, stem: str, seed: int) -> str:
         return stem + (f"-seed{seed}" if self.seeds > 1 else "")

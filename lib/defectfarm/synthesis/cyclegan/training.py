@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from defectfarm.errors import UserError
-from defectfarm.synthesis.cyclegan import LOSSES, CycleGan
+from defectfarm.synthesis.cyclegan.model import LOSSES, CycleGan
 from defectfarm.training.context import StateDict
 from defectfarm.training.devices import random_stream
 from defectfarm.training.graphs import as_graph

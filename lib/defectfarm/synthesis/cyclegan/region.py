@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from defectfarm.synthesis.config import CycleGanConfig
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
 from defectfarm.training.augmentation import every_turn
 from defectfarm.training.tensors import as_images, as_pixels, resized
 

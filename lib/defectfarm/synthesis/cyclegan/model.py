@@ -9,10 +9,10 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from defectfarm.synthesis.config import CycleGanConfig, StepConfig
-from defectfarm.synthesis.losses import CycleLoss
-from defectfarm.synthesis.networks import Generator, discriminator
-from defectfarm.synthesis.region import Region
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig, StepConfig
+from defectfarm.synthesis.cyclegan.losses import CycleLoss
+from defectfarm.synthesis.cyclegan.networks import Generator, discriminator
+from defectfarm.synthesis.cyclegan.region import Region
 from defectfarm.training.augmentation import DRAWS, augment
 from defectfarm.training.context import StateDict, TrainContext
 from defectfarm.training.devices import channels_last, mixed_precision, seeded
