@@ -1,5 +1,5 @@
 # One image for the head and the workers. Its torch uses a GPU if the container is given one.
-#   docker build -f cluster/Dockerfile -t defectfarm:0.1.0 .
+#   docker build -f cluster/Dockerfile -t defectfarm:0.2.0 .
 FROM python:3.14-slim-trixie
 
 # KubeRay's probes call wget. Under `ray up`, the head starts the workers with ssh and rsync.

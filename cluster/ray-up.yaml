@@ -16,7 +16,7 @@ auth:
   ssh_private_key: ~/.ssh/defectfarm
 
 docker:
-  image: defectfarm:0.1.0
+  image: defectfarm:0.2.0
   container_name: defectfarm
   pull_before_run: false
   run_options:

@@ -11,5 +11,5 @@ false_alarm_rate: 0.05  # sets the threshold, on held-out good images
 # `default` downloads DINOv2-S. The paper's are autoencoder_mlp, vgg16, autoencoder_kmeans and
 # vgg16_kmeans.
 recognisers: [default, compact]
-# Also class_weights, oversampling, paste, cyclegan and enhanced_cyclegan. Join several with `+`.
-augmentations: [none, classic]
+# Also class_weights, oversampling, paste, scratches, cyclegan and enhanced_cyclegan.
+augmentations: [none, classic, classic+transplant]

@@ -10,6 +10,7 @@ recognisers: [compact]
 augmentations: [enhanced_cyclegan]
 generator: {preset: compact, pairs: 1500}
 trials: 8
+seeds: 3             # one seed gives no verdict
 objectives: {auroc: max}
 
 references:

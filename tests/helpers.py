@@ -43,6 +43,7 @@ QUICK_SYNTHESIS = {
     "real_defects": 6,
     "synthetic_images": 24,
     "generator": TINY_GENERATOR,
+    "restorer_steps": 3,
 }
 QUICK_COMPARISON = QUICK_SYNTHESIS | {
     "kind": "compare",
@@ -95,6 +96,17 @@ def learnt(run):
     files = [file for unit in (run.folder / "units").children() for file in unit.children()]
     kept = [f for f in files if f.name.endswith(".safetensors") or f.name == "images.parquet"]
     return {file.parts[-2:]: file.read_bytes() for file in kept}
+
+
+def with_inverted(monkeypatch, rows):
+    pixels = Dataset.pixels
+
+    def tampered(dataset, preprocessing):
+        found = np.array(pixels(dataset, preprocessing))
+        found[rows] = 255 - found[rows]
+        return found
+
+    monkeypatch.setattr(Dataset, "pixels", tampered)
 
 
 def command(*arguments, **options):

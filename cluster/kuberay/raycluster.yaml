@@ -19,7 +19,7 @@ spec:
             persistentVolumeClaim: {claimName: defectfarm-workspace}
         containers:
           - name: ray-head
-            image: &image defectfarm:0.1.0  # yours, built from cluster/Dockerfile
+            image: &image defectfarm:0.2.0  # yours, built from cluster/Dockerfile
             env:
               - &home {name: DEFECTFARM_HOME, value: /workspace}
               - &weights {name: HF_HOME, value: /workspace/huggingface}

@@ -27,7 +27,7 @@ spec:
               persistentVolumeClaim: {claimName: defectfarm-workspace, readOnly: true}
           containers:
             - name: ray-head
-              image: &image defectfarm:0.1.0  # yours, built from cluster/Dockerfile
+              image: &image defectfarm:0.2.0  # yours, built from cluster/Dockerfile
               env: &env
                 - {name: DEFECTFARM_HOME, value: /workspace}
                 - name: DEFECTFARM_API_KEY

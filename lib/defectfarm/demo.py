@@ -15,6 +15,26 @@ from defectfarm.workspace.outputs import say
 _WAFERS = "demo-wafers"
 # The default learner would download weights, and learning from the pool takes minutes.
 _WAFER_JOB = {"dataset": _WAFERS, "size": 48, "model": "compact", "use_pool": False}
+# Without LPIPS, which would download VGG16.
+_GENERATOR = {"size": 32, "width": 8, "pairs": 1200, "beta": 0, "gamma": 1}
+_CYCLEGAN_JOB = {
+    "kind": "synthesize",
+    "dataset": "demo-epoxy",
+    "classes": "missing",
+    "generator": _GENERATOR,
+}
+_RARE_JOB = {
+    "kind": "compare",
+    "dataset": _WAFERS,
+    "crop": 32,
+    "size": 32,
+    "real_defects": 8,
+    "recognisers": "compact",
+    "augmentations": ["classic", "classic+scratches+transplant"],
+    "restorer_steps": 300,
+    "epochs": 8,
+    "seeds": 4,
+}
 
 
 def demo() -> dict[str, Any]:
@@ -31,24 +51,12 @@ def demo() -> dict[str, Any]:
             _run(kind="train", **_WAFER_JOB, epochs=15, workers=workers, promote_as=_WAFERS)
         )
         say("\nTraining a small CycleGAN to turn good epoxy drops into missing ones.")
-        reports += _rare_defects()
+        reports.append(_run(**_CYCLEGAN_JOB))
+        say("\nFrom 8 wafer defects: do synthetic ones help beside classic augmentation?")
+        reports.append(_run(**_RARE_JOB))
         say("\nServing the wafer model, and asking about one synthetic test image.\n")
         served = _ask_the_endpoint(dataset)
     return {"served": served, "reports": reports, "seconds": round(time.perf_counter() - began)}
-
-
-def _rare_defects() -> list[str]:
-    """Plain CycleGAN and the compact network, since neither needs pretrained weights."""
-    shared = {"dataset": "demo-epoxy", "size": 32}
-    generator = {"size": 32, "width": 8, "pairs": 1200, "beta": 0, "gamma": 0}
-    made = api.run({"kind": "synthesize", "classes": "missing", "generator": generator, **shared})
-    say(made["verdict"][0] + "\n\nComparing them with classic augmentation.")
-    stored = made["metrics"]["datasets"]
-    methods = {"recognisers": "compact", "augmentations": ["classic", *["stored"] * len(stored)]}
-    return [
-        made["report"],
-        _run(kind="compare", synthetic=stored, seeds=2, epochs=10, **methods, **shared),
-    ]
 
 
 def _run(**job: Any) -> str:

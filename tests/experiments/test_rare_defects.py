@@ -8,8 +8,11 @@ from defectfarm.data import images
 from defectfarm.data.store.datasets import Dataset
 from defectfarm.data.store.folds import rare_defect_fold
 from defectfarm.errors import UserError
+from defectfarm.evaluation.detection import method_name
 from defectfarm.experiments.compare.augmentations import CHEAP, Examples
 from defectfarm.experiments.job import Unit
+from defectfarm.experiments.stored_runs import stored_work
+from defectfarm.registry.trained import best_unit, units_with_models
 from defectfarm.synthesis.cyclegan.networks import Generator
 from defectfarm.training.crops import ArrayCrops
 from tests.helpers import (
@@ -19,32 +22,22 @@ from tests.helpers import (
     assignment,
     learnt,
     run_inline,
+    with_inverted,
     write_image,
 )
 
-
-def with_inverted(monkeypatch, rows):
-    pixels = Dataset.pixels
-
-    def tampered(dataset, preprocessing):
-        found = np.array(pixels(dataset, preprocessing))
-        found[rows] = 255 - found[rows]
-        return found
-
-    monkeypatch.setattr(Dataset, "pixels", tampered)
-
-
-EVERY_WAY = {"augmentations": [*CHEAP, "cyclegan"], "real_defects": 2}
+EVERY_WAY = {"augmentations": [*CHEAP, "scratches+transplant", "cyclegan"], "real_defects": 2}
 
 
 @pytest.mark.parametrize(
     "job",
     [
         QUICK_SYNTHESIS | {"real_defects": 2},
+        QUICK_SYNTHESIS | {"method": "transplant"},
         QUICK_COMPARISON | EVERY_WAY,
         QUICK_COMPARISON | {"folds": 2, "real_defects": 2, "false_alarm_rate": 0.5},
     ],
-    ids=["synthesize", "compare", "folds"],
+    ids=["cyclegan", "transplant", "compare", "folds"],
 )
 def test_no_test_image_reaches_a_generator_a_model_or_a_threshold(
     epoxy, job, nothing_screened_out, monkeypatch
@@ -58,7 +51,7 @@ def test_no_test_image_reaches_a_generator_a_model_or_a_threshold(
 
 
 def test_only_the_drawn_defects_are_used(epoxy, nothing_screened_out, monkeypatch):
-    job = QUICK_COMPARISON | {"augmentations": ["paste+cyclegan"], "real_defects": 2}
+    job = QUICK_COMPARISON | {"augmentations": ["paste+transplant+cyclegan"], "real_defects": 2}
     honest = learnt(run_inline(job))
     defects = np.flatnonzero(epoxy.table.label != "good")
     with_inverted(
@@ -72,6 +65,48 @@ def test_each_defect_is_tested_once_by_a_fold_that_never_saw_it(epoxy):
     times_tested = sum(table.split == "test" for table in folds)
     assert (times_tested == (epoxy.table.split != "test")).all()
     assert all(set(table.label[table.split == "validation"]) == {"good"} for table in folds)
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"augmentations": "cyclegan"}, {"folds": 2, "false_alarm_rate": 0.5}]
+)
+def test_a_promoted_detector_learns_from_every_defect_and_the_comparison_does_not(
+    epoxy, keys, nothing_screened_out, monkeypatch
+):
+    job = QUICK_COMPARISON | {"real_defects": 2, "promote_as": "drops", "epochs": 1} | keys
+    run = run_inline(job)
+    assert best_unit(units_with_models(run)) == "final-seed0"
+    assert "trained again on all" in api.report(run.id)["html"]
+    assert (run.folder / "results.parquet").read_table().shape[0] == 1
+    work = assignment(job)
+    drawn = [work.job.draw(epoxy, repeat).defective for repeat in work.job.repeats()]
+    unused = np.setdiff1d(work.job.final_draw(epoxy).defective, np.concatenate(drawn))
+    with_inverted(monkeypatch, unused)
+    before, after = learnt(run), learnt(run_inline(job))
+    assert [unit for (unit, file), one in before.items() if after[unit, file] != one] == [
+        "final-seed0"
+    ]
+
+
+def test_the_final_detector_is_the_best_on_validation_data(epoxy):
+    run = run_inline(
+        QUICK_COMPARISON | {"augmentations": "none,oversampling", "promote_as": "drops"}
+    )
+    metrics = run.state().metrics
+    best = metrics["methods"][metrics["best"]]
+    assert run.unit("final-seed0").details["method"] == method_name(
+        ("compact", best["augmentation"])
+    )
+    assert api.promote(run.id, "drops").origin["unit"] == "final-seed0"
+
+
+def test_synthesize_transplants_unless_the_job_sets_a_generator(epoxy, nothing_screened_out):
+    assert assignment(QUICK_SYNTHESIS).job.method == "cyclegan"
+    job = {key: value for key, value in QUICK_SYNTHESIS.items() if key != "generator"}
+    run = run_inline(job | {"real_defects": None, "save_as": "grafts"})
+    assert stored_work(run).job.method == "transplant"
+    assert set(Dataset.open("grafts").table.label) == {"excess", "missing", "too-little"}
+    assert "the defects alone" in api.report(run.id)["html"]
 
 
 def test_a_generator_that_copies_gives_no_data_set(epoxy, monkeypatch):
@@ -146,7 +181,7 @@ def test_the_default_finds_and_places_a_defect_with_no_example(
     assert "Where the defect is" in api.report(run.id)["html"]
     api.promote(run.id, "spots")
     [answer] = api.predict("spots", spot)["predictions"]
-    assert answer["label"] == "defective"
+    assert (answer["label"], np.shape(answer["heatmap"])) == ("defective", (16, 24))
     assert (66 <= answer["defect_x"] < 84, 8 <= answer["defect_y"] < 20) == (True, True)
     assert (
         api.evaluate("spots", "epoxy")["metrics"]["accuracy"]

@@ -1,5 +1,7 @@
 """Writes a tiny synthetic workspace. A release that changes a format adds one, and keeps the old.
 
+Run it with the release's own code, and add its digest to `test_samples.py`.
+
 python -m tests.formats.write_sample tests/formats/format-N
 """
 

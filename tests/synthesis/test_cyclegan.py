@@ -1,6 +1,5 @@
 from importlib.resources import files
 
-import numpy as np
 import pytest
 import torch
 from pytorch_msssim import ssim
@@ -19,22 +18,9 @@ from defectfarm.training.inputs import Shape
 from defectfarm.workspace.storage import Location
 from tests.benchmarks.yardsticks import plain_cyclegan
 from tests.helpers import TINY_GENERATOR
+from tests.synthesis.crops import DEFECTIVE, GOOD, blotchy, spotted
 
 CPU, COLOUR = torch.device("cpu"), Shape(3, 32, 0)
-
-
-def blotchy(count, seed, size=32):
-    coarse = np.random.default_rng(seed).integers(100, 200, (count, 4, 4, 1), dtype=np.uint8)
-    return torch.from_numpy(coarse.repeat(size // 4, 1).repeat(size // 4, 2))
-
-
-def spotted(pixels):
-    pixels, middle = pixels.clone(), pixels.shape[1] // 2
-    pixels[:, middle - 4 : middle + 4, middle - 4 : middle + 4] = 0
-    return pixels
-
-
-GOOD, DEFECTIVE = blotchy(40, 0), spotted(blotchy(16, 1))
 
 
 def gan(context=None, centred=False, **changes):
@@ -124,24 +110,6 @@ def test_a_bad_loss_stops_the_run_and_its_last_checkpoint_ends_the_same(tmp_path
     training.train(resumed, GOOD, DEFECTIVE, 0)
     for part in ("makers", "critics", "averaged", "pools"):
         torch.testing.assert_close(resumed.state()[part], whole.state()[part], rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("made", "outcome"),
-    [
-        (spotted(GOOD), "kept"),
-        (GOOD, "copied"),
-        (GOOD + 40, "copied"),
-        (
-            GOOD + torch.from_numpy(np.random.default_rng(0).integers(9, size=GOOD.shape)).byte(),
-            "copied",
-        ),
-        (DEFECTIVE.repeat(3, 1, 1, 1)[:40].rot90(1, (1, 2)), "memorised"),
-        (spotted(blotchy(1, 9)).repeat(40, 1, 1, 1), "collapsed"),
-    ],
-)
-def test_the_checks_name_each_way_to_fail(made, outcome):
-    assert set(checks.screen(made, GOOD, DEFECTIVE)) == {outcome}
 
 
 @pytest.mark.parametrize("centred", [True, False])

@@ -32,6 +32,10 @@ GENERATOR = "generator.safetensors"
 _BYTES_HELD = 2**28
 _FEWEST_HELD = 100
 
+RestorerSteps = Annotated[
+    int, Field(ge=1, description="How long `transplant` learns to find defects.")
+]
+
 
 class RareDefectConfig(Settings):
     good: str = "good"
@@ -42,8 +46,7 @@ class RareDefectConfig(Settings):
     """The most good images to draw from the train split."""
     synthetic_images: int = Field(400, ge=1, le=100_000)
     """How many defects to make."""
-    restorer_steps: int = Field(RESTORER_STEPS, ge=1)
-    """The length of the training with which `transplant` learns to find defects."""
+    restorer_steps: RestorerSteps = RESTORER_STEPS
     generator: CycleGanConfig = CycleGanConfig()
     """The CycleGAN."""
     step: Annotated[StepConfig, INLINE]

@@ -8,10 +8,11 @@ from torch import Tensor
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset, shuffled
 from defectfarm.errors import UserError, suggestion
-from defectfarm.experiments.rare import Draw, RareDefectConfig, few_enough
+from defectfarm.experiments.rare import Draw, RareDefectConfig, RestorerSteps, few_enough
 from defectfarm.settings import Settings
 from defectfarm.synthesis.baselines import classic
 from defectfarm.synthesis.transplant.grafts import transplant
+from defectfarm.synthesis.transplant.restorer import RESTORER_STEPS
 from defectfarm.training.context import TrainContext
 from defectfarm.training.devices import random_stream
 
@@ -25,6 +26,7 @@ class TopUpConfig(Settings):
     """[Tops up](synthesis.md#topping-up-a-rare-class) each class to this many images."""
     transplant_share: float = Field(0.5, ge=0, le=1)
     """The most of those that are transplants. The rest are flipped, zoomed and relit copies."""
+    restorer_steps: RestorerSteps = RESTORER_STEPS
     good: str = _USUAL_GOOD
     """The class that defects are transplanted onto, if the data set has it."""
 

@@ -111,8 +111,7 @@ def longest_sides(table: pd.DataFrame, border: Border) -> pd.Series:
 
 def usual_frame(table: pd.DataFrame, border: Border) -> tuple[int, int]:
     """The median width and height of what the border leaves."""
-    widths, heights = border.size_inside(table.width, table.height)
-    return int(widths.median()), int(heights.median())
+    return border.size_inside(int(table.width.median()), int(table.height.median()))
 
 
 def _telling_positions(table: pd.DataFrame, border: Border) -> str:

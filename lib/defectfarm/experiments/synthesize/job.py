@@ -24,6 +24,7 @@ from defectfarm.experiments.synthesize.units import OBJECTIVES, Synthesis
 from defectfarm.reports.page import Report
 from defectfarm.settings import INLINE, Names
 from defectfarm.synthesis import checks
+from defectfarm.synthesis.cyclegan.config import CycleGanConfig
 from defectfarm.training.context import TrainContext
 from defectfarm.workspace.runs import Run
 from defectfarm.workspace.storage import checked_name
@@ -51,6 +52,10 @@ class SynthesizeJob(Job):
     @classmethod
     def _a_generator_means_a_cyclegan(cls, values: Any) -> Any:
         return {"method": "cyclegan"} | values if "generator" in values else values
+
+    def notes(self) -> list[str]:
+        is_unused = self.method != "cyclegan" and self.rare.generator != CycleGanConfig()
+        return super().notes() + ["generator is ignored: it needs method=cyclegan."] * is_unused
 
     def preprocessing(self, dataset: Dataset, usual_size: int = 0) -> Preprocessing:
         """`size` is that of the stored images, which may be larger than the networks'."""

@@ -46,7 +46,7 @@ def marked(images: Tensor, stream: torch.Generator, centred: bool) -> Tensor:
 def scratches(count: int, size: int, stream: torch.Generator, centred: bool) -> Tensor:
     """Changes to add to images: long lines, light or dark, from faint to solid."""
     side, faintness = torch.rand(2, count, 1, 1, 1, generator=stream)
-    strength = (side - 0.5).sign() * log_uniform(faintness, _FAINTEST, 3).clamp(max=1)
+    strength: Tensor = (side - 0.5).sign() * log_uniform(faintness, _FAINTEST, 3).clamp(max=1)
     lengths, widths = (_SHORTEST_SCRATCH, _HALF_LENGTHS[1]), (_HALF_WIDTHS[0], _WIDEST_SCRATCH)
     return strength * _cover(count, size, stream, centred, lengths, widths)
 
@@ -63,7 +63,7 @@ def _cover(
     across = y * cos - x * sin + 1.5 * bend * along**2 + 0.02 * smooth_noise(count, size, 5, stream)
     length = log_uniform(long, *lengths)
     width = log_uniform(wide, *widths).minimum(length)
-    depth = size * (width - across.abs()).minimum(length - along.abs())
+    depth: Tensor = size * (width - across.abs()).minimum(length - along.abs())
     return (depth + 0.5 + 1.5 * ragged**2 * smooth_noise(count, size, size // 2, stream)).clamp(
         0, 1
     )

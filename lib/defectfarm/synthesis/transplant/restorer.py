@@ -77,10 +77,11 @@ class Restorer(nn.Module):
 
     def _lifted(self, images: Tensor) -> Tensor:
         mask, change = self(images)
-        sureness = mask.sigmoid() - self.usual_mask
+        sureness: Tensor = mask.sigmoid() - self.usual_mask
         # Against each image's own peak, since every one of them is known to be defective.
         sureness /= sureness.amax((2, 3), keepdim=True).clamp(1e-6)
-        return (images - (images - change).clamp(0, 1)) * (5 * sureness - 1.5).clamp(0, 1)
+        under: Tensor = (images - change).clamp(0, 1)
+        return (images - under) * (5 * sureness - 1.5).clamp(0, 1)
 
 
 def trained_restorer(
@@ -102,7 +103,8 @@ def trained_restorer(
         spoilt = marked(marked(clean, stream, centred), stream, centred)
         spoilt = as_images(levels[as_pixels(clean.lerp(spoilt, restorer.may_change)).int()])
         optimiser.zero_grad()
-        _loss(*restorer(spoilt), spoilt - clean).backward()
+        mask, change = restorer(spoilt)
+        _loss(mask, change, spoilt - clean).backward()
         optimiser.step()
         schedule.step()
         context.stage_progress("learning what good images look like", step / steps)
