@@ -1,5 +1,6 @@
 """What any release stored must open whole in this one."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -18,14 +19,23 @@ from defectfarm.workspace.storage import Location
 from tests.formats.write_sample import BRIGHTNESS, crop
 from tests.registry import two_views
 
+DIGESTS = {"format-1": "D1", "format-2": "D2"}
+"""Format 1 was written by release 0.1.0, and format 2 by 0.2.0."""
+
 
 def only(name):
     return pytest.mark.parametrize("sample", [name], indirect=True)
 
 
-@pytest.fixture(params=["format-1", "format-2"], autouse=True)
+@pytest.fixture(params=DIGESTS, autouse=True)
 def sample(request, workspace):
     shutil.copytree(Path(__file__).with_name(request.param), workspace)
+
+
+def test_the_sample_is_as_its_release_wrote_it(request, workspace):
+    files = sorted(file for file in workspace.rglob("*") if file.is_file())
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+    assert digest == DIGESTS[request.node.callspec.params["sample"]]
 
 
 def test_a_data_set_has_its_versions_and_pixels_and_can_be_added_to(tmp_path):

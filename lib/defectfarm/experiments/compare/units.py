@@ -8,13 +8,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from defectfarm.data import images
 from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.folds import good_and_defective
 from defectfarm.data.store.lineage import whole_frames
 from defectfarm.evaluation.detection import detection_scores, method_name
 from defectfarm.evaluation.metrics import Floats
 from defectfarm.evaluation.thresholds import alarm_threshold
+from defectfarm.experiments.compare import pictures
 from defectfarm.experiments.compare.augmentations import (
     SCRATCHES,
     STORED,
@@ -44,7 +44,6 @@ from defectfarm.training.inputs import FitInputs, Shape
 from defectfarm.workspace.runs import Run
 
 _PAPER_TEST_SHARE = 0.3
-_HEATMAPS = 8
 
 
 def train_generator(
@@ -248,25 +247,14 @@ class Detection:
         return table
 
     def _pictures(self, examples: Examples, test: pd.DataFrame) -> dict[str, pd.DataFrame]:
-        if isinstance(self.model, Clusters):
-            rows, labels = examples.rows_and_labels(False, 0)
-            points = self.model.principal_components(examples.crops, rows, self.context)
-            return {"pca": points.assign(defective=labels > 0)}
-        if not isinstance(self.model, PatchDetector) or test.empty:
-            return {}
-        ranked = test.sort_values("margin", ascending=False)
-        defects, good = ranked[ranked.defective], ranked[~ranked.defective]
-        spread = np.linspace(0, len(defects) - 1, min(len(defects), 2 * _HEATMAPS)).astype(int)
-        shown = pd.concat([defects.iloc[np.unique(spread)], good[:_HEATMAPS]])
-        rows = shown.row.to_numpy(copy=True)
-        with torch.no_grad():
-            features = torch.cat([*self.model.feature_batches(self.crops, rows, self.context)])
-            heat = self.model.heat(features).cpu().numpy()
-        crops = self.preprocessing.by_view(self.crops[rows].cpu().numpy())[0]
-        from defectfarm.reports.detection_plots import heat_overlay  # most units draw nothing
-
-        overlays = map(heat_overlay, crops, heat)
-        return {"where": shown.assign(file=[images.encode(overlay) for overlay in overlays])}
+        model, cut, found = self.model, self.preprocessing, {}
+        if {SCRATCHES, TRANSPLANT} & set(self.uses):
+            found["samples"] = pictures.last_added(examples, self.unit.augmentation, cut)
+        if isinstance(model, Clusters):
+            found["pca"] = pictures.cluster_points(model, examples, self.context)
+        if isinstance(model, PatchDetector) and len(test):
+            found["where"] = pictures.heatmaps(model, self.crops, cut, test, self.context)
+        return found
 
     def _named(self, tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
         names = {"recogniser": self.unit.recogniser, "augmentation": self.unit.augmentation}
