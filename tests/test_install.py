@@ -18,7 +18,13 @@ pytestmark = pytest.mark.slow
 
 WAFERS = ["dataset=wafers", "size=16", "epochs=1", "seeds=1"]
 SIMULATION = [*WAFERS, "rounds=2"]
-GENERATOR = ["dataset=epoxy", "real_defects=6", "synthetic_images=24", "seeds=1"]
+GENERATOR = [
+    "dataset=epoxy",
+    "real_defects=6",
+    "synthetic_images=24",
+    "seeds=1",
+    "restorer_steps=3",
+]
 GENERATOR += [f"generator.{key}={value}" for key, value in TINY_GENERATOR.items()]
 COMPARISON = [*GENERATOR, "recognisers=compact", "size=32", "epochs=1", "false_alarm_rate=0.3"]
 SWEEP = ["trials=2", "refit=false"]
@@ -57,11 +63,9 @@ def installed(tmp_path_factory):
     shutil.rmtree(folder / "source")
     [packages] = folder.glob("farm/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
-    assert {file.name for file in packages.glob("defectfarm/console/page.*")} == {
-        "page.html",
-        "page.js",
-        "page.css",
-    }
+    pages = [f for f in (ROOT / "lib").rglob("*") if f.suffix in (".html", ".js", ".css")]
+    assert pages
+    assert [f for f in pages if not (packages / f.relative_to(ROOT / "lib")).exists()] == []
     return folder
 
 
