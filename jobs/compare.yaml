@@ -11,5 +11,6 @@ false_alarm_rate: 0.05  # sets the threshold, on held-out good images
 # `default` downloads DINOv2-S. The paper's are autoencoder_mlp, vgg16, autoencoder_kmeans and
 # vgg16_kmeans.
 recognisers: [default, compact]
-# Also class_weights, oversampling, paste, scratches, cyclegan and enhanced_cyclegan.
-augmentations: [none, classic, classic+transplant]
+# Also class_weights, oversampling, paste, scratches, transplant, cyclegan and enhanced_cyclegan.
+# Join several with `+`. classic+transplant did best in our runs.
+augmentations: [none, classic]

@@ -19,7 +19,7 @@ from defectfarm.workspace.storage import Location
 from tests.formats.write_sample import BRIGHTNESS, crop
 from tests.registry import two_views
 
-DIGESTS = {"format-1": "D1", "format-2": "D2"}
+DIGESTS = {"format-1": "2b1d1c8cb98aa586", "format-2": "dc5399e1a3806df6"}
 """Format 1 was written by release 0.1.0, and format 2 by 0.2.0."""
 
 

@@ -10,9 +10,14 @@ review_precision: null
 workers: null
 cpus_per_worker: 1
 gpus_per_worker: null
+wait_minutes: 60.0
 checkpoint_seconds: 60.0
 model: svm
 measure: macro_f1
 synthetic: []
+top_up: null
+transplant_share: 0.5
+restorer_steps: 600
+good: good
 class_weights: true
 svm_c: 100.0
