@@ -6,9 +6,11 @@ DATA/elpv.csv names images in ELPV_DATA, the `data` folder of the package elpv-d
     python -m tests.benchmarks.rare_defects deeppcb DATA
     python -m tests.benchmarks.rare_defects deeppcb-synthesis DATA
     python -m tests.benchmarks.rare_defects rare-class DATA
+    python -m tests.benchmarks.rare_defects core-time DATA
 """
 
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -126,6 +128,24 @@ def rare_class(data: Path, seeds: int = 5, rare: str = "sez_burnt"):
     for way, rival in (("transplant", "classic"), ("transplant", "none"), ("classic", "none")):
         gap = paired_difference(np.array(scores[way]), np.array(scores[rival]), len(blocks))
         show(way=way, f1=float(np.mean(scores[way], 0)[0]), against=rival, gap=vars(gap))
+
+
+@app.command()
+def core_time(data: Path, pairs: int = 4000):
+    """Processor time of `synthesize`, from crops in the cache to a stored data set."""
+    with cold_workspace():
+        api.import_dataset(data / "deeppcb/good-or-open.csv", name="data")
+        job = {
+            "kind": "synthesize",
+            "dataset": "data",
+            "real_defects": 16,
+            "synthetic_images": 1400,
+        }
+        run_inline(job | {"restorer_steps": 1, "synthetic_images": 2})
+        for keys in ({"method": "transplant"}, {"generator": {"pairs": pairs}}):
+            began = time.process_time()
+            kept = run_inline(job | keys).state().metrics["kept"]
+            show(**keys, seconds=time.process_time() - began, kept=kept)
 
 
 if __name__ == "__main__":
