@@ -24,6 +24,7 @@ CHANGED = {
     "class_weights": False,
     "use_pool": False,
     "svm_c": 5,
+    "aspect": 2,
 }
 STORED_BY_0_1_0 = {
     "turns": True,
