@@ -9,6 +9,7 @@ import sys
 import pytest
 import requests
 import torch
+from joblib.externals.loky import get_reusable_executor
 
 from defectfarm import api
 from defectfarm.errors import StorageError, UserError
@@ -43,6 +44,8 @@ def bucket(manifest, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+    # Processes that decoded an earlier test's images would still write to that test's server.
+    get_reusable_executor(reuse=True).shutdown()
     line = [sys.executable, "-m", "tests.workspace.faulty_s3", str(port)]
     with background(line, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         wait_for(lambda: requests.put(f"{address}/fab-{port}"), ignoring=OSError)
