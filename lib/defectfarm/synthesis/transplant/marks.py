@@ -64,6 +64,5 @@ def _cover(
     length = log_uniform(long, *lengths)
     width = log_uniform(wide, *widths).minimum(length)
     depth: Tensor = size * (width - across.abs()).minimum(length - along.abs())
-    return (depth + 0.5 + 1.5 * ragged**2 * smooth_noise(count, size, size // 2, stream)).clamp(
-        0, 1
-    )
+    fraying: Tensor = 1.5 * ragged**2 * smooth_noise(count, size, size // 2, stream)
+    return (depth + 0.5 + fraying).clamp(0, 1)
