@@ -45,6 +45,16 @@ class NearestMean(Classifier):
             self.means[label] = images.flatten(1).mean(0)
 
 
+class ShapedConfig(ModelConfig):
+    aspect: float = 2
+
+
+class Shaped(NearestMean):
+    """Its setting has the name of one that the default detector works out from the frames."""
+
+    Config = ShapedConfig
+
+
 class ClashingConfig(ModelConfig):
     seed: int = 1
 

@@ -12,8 +12,9 @@ from tests.helpers import TINY_JOBS, assignment, run_inline
 from tests.untrained_weights import TINY_CNN, TINY_VIT
 
 pytestmark = pytest.mark.usefixtures("pairs", "untrained_weights")
-SMALL, NEAREST_MEAN, CLASHING = (
-    f"tests.experiments.own_models:{name}" for name in ("Small", "NearestMean", "Clashing")
+SMALL, NEAREST_MEAN, SHAPED, CLASHING = (
+    f"tests.experiments.own_models:{name}"
+    for name in ("Small", "NearestMean", "Shaped", "Clashing")
 )
 
 
@@ -53,6 +54,11 @@ def test_it_runs_and_the_stored_model_answers_as_it_did(kind, model, pairs):
     logits = trained.classifier(trained.classifier.images(crops[table.row.to_numpy(copy=True)]))
     assert len(table) >= 30
     assert logits.argmax(1).tolist() == table.guess.astype(int).tolist()
+
+
+def test_a_comparison_leaves_a_models_own_aspect_alone():
+    folder = first_unit(run_inline(TINY_JOBS["compare"] | {"model": SHAPED, "aspect": 3}))
+    assert TrainedModel.card_in(folder).settings["aspect"] == 3
 
 
 @pytest.mark.parametrize("kind", ["train", "compare"])

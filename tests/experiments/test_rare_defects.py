@@ -162,6 +162,21 @@ def test_synthetic_images_have_the_sources_channels_and_depth(
     assert 1000 - 8 <= frame.min() < frame.max() <= 3040 + 8  # a grey level is 16 wide
 
 
+def test_the_default_takes_wide_frames_no_sharper_than_its_stored_defects(
+    tmp_path, workspace, nothing_screened_out, untrained_weights
+):
+    folders = ["train/good"] * 4 + ["validation/good"] * 7 + ["train/bad"]
+    for number, folder in enumerate(folders):
+        write_image(tmp_path / "in" / folder / f"{number}.png", number, (240, 480))
+    dataset = Dataset.open(api.import_dataset(tmp_path / "in", name="epoxy").dataset)
+    few = {"real_defects": 1, "synthetic_images": 2, "restorer_steps": 1}
+    run_inline(QUICK_SYNTHESIS | few | {"method": "transplant", "size": 224, "save_as": "more"})
+    job = QUICK_COMPARISON | few | {"recognisers": "default", "size": "auto"}
+    for keys, size in [({}, 448), ({"synthetic": "more", "augmentations": "stored"}, 224)]:
+        cut, settings = assignment(job | keys).job.detector_input(dataset, "default")
+        assert (cut.size, settings["aspect"]) == (size, 2)
+
+
 @pytest.mark.slow
 def test_the_default_finds_and_places_a_defect_with_no_example(
     tmp_path, workspace, untrained_weights

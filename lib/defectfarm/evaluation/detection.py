@@ -1,5 +1,6 @@
 """Scores of a good-or-defective decision. Defective is positive, and a margin above 0 says so."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -59,6 +60,11 @@ def detection_scores(margins: Floats, defective: Flags) -> dict[str, float]:
         "false_alarms": alarms,
         "passed": good - alarms,
     }
+
+
+def false_alarm_share(scores: Mapping[str, float]) -> float:
+    """Of the good images, from `detection_scores`."""
+    return scores["false_alarms"] / (scores["false_alarms"] + scores["passed"])
 
 
 def rate_interval(counts: Floats, total: int) -> Interval:

@@ -122,11 +122,7 @@ class Draw:
 
     def check(self) -> None:
         dataset, config, (good, defective) = self.dataset, self.config, self._shuffled
-        if config.good not in dataset.record.classes:
-            raise UserError(
-                f"{dataset.title} has no class {config.good!r}. Name its good class with "
-                f"good=NAME. {suggestion(config.good, dataset.record.classes)}"
-            )
+        check_has_good_class(dataset, config.good)
         if len(good) < 2:
             raise UserError(f"{dataset.title} has {len(good)} good images to train on.")
         if len(defective) < (config.real_defects or 0):
@@ -134,6 +130,14 @@ class Draw:
                 f"real_defects is {config.real_defects}, and {dataset.title} has {len(defective)} "
                 "to train on. Lower it, or set real_defects=null for all."
             )
+
+
+def check_has_good_class(dataset: Dataset, good: str) -> None:
+    if good not in dataset.record.classes:
+        raise UserError(
+            f"{dataset.title} has no class {good!r}. Name its good class with good=NAME. "
+            f"{suggestion(good, dataset.record.classes)}"
+        )
 
 
 def few_enough(rows: Rows, crops: Crops) -> Rows:

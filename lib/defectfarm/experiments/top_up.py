@@ -7,8 +7,13 @@ from torch import Tensor
 
 from defectfarm.data.preprocessing import Preprocessing
 from defectfarm.data.store.datasets import Dataset, shuffled
-from defectfarm.errors import UserError, suggestion
-from defectfarm.experiments.rare import Draw, RareDefectConfig, RestorerSteps, few_enough
+from defectfarm.experiments.rare import (
+    Draw,
+    RareDefectConfig,
+    RestorerSteps,
+    check_has_good_class,
+    few_enough,
+)
 from defectfarm.settings import Settings
 from defectfarm.synthesis.baselines import classic
 from defectfarm.synthesis.transplant.grafts import transplant
@@ -31,9 +36,8 @@ class TopUpConfig(Settings):
     """The class that defects are transplanted onto, if the data set has it."""
 
     def check(self, dataset: Dataset) -> None:
-        if self.good not in (_USUAL_GOOD, *(classes := dataset.record.classes)):
-            cause = f"{dataset.title} has no class {self.good!r}."
-            raise UserError(f"{cause} {suggestion(self.good, classes)}")
+        if self.good != _USUAL_GOOD:
+            check_has_good_class(dataset, self.good)
 
     def shortfalls(self, dataset: Dataset) -> dict[int, int]:
         """How many images each class of the train split lacks."""

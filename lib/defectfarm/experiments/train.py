@@ -72,9 +72,8 @@ class TrainJob(Job):
             return self.preprocessing_for(dataset, model_class(self.model))
         job = self.with_crop(self._crop_of_generators(dataset))
         usual = job.preprocessing_for(dataset, model_class(self.model)).size
-        lineages = (dataset.sibling(name).record.lineage for name in self.synthetic)
-        made_at = [made.preprocessing.size for made in lineages if made]
-        return Job.preprocessing(job, dataset, min([usual, *made_at]))
+        size = lineage.at_most_as_made(usual, dataset, self.synthetic)
+        return Job.preprocessing(job, dataset, size)
 
     def _crop_of_generators(self, dataset: Dataset) -> int | str:
         """Real crops must be cut as the synthetic ones were."""

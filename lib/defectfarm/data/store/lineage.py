@@ -41,6 +41,12 @@ def check_fits(synthetic: Dataset, preprocessing: Preprocessing) -> None:
         )
 
 
+def at_most_as_made(size: int, dataset: Dataset, synthetic: list[str]) -> int:
+    """Real crops may be no sharper than the stored synthetic ones that train beside them."""
+    lineages = (dataset.sibling(name).record.lineage for name in synthetic)
+    return min([size, *(made.preprocessing.size for made in lineages if made)])
+
+
 def whole_frames(preprocessing: Preprocessing) -> Preprocessing:
     """For a synthetic data set, whose frames are crops already."""
     done = {"crop": None, "needs_position": False, "border": NO_BORDER, "white_in_8_bits": 255}

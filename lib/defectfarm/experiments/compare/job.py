@@ -7,6 +7,7 @@ from defectfarm.data.store.datasets import Dataset, Rows
 from defectfarm.data.store.folds import good_and_defective
 from defectfarm.errors import UserError
 from defectfarm.evaluation.bounds import images_needed
+from defectfarm.evaluation.detection import false_alarm_share
 from defectfarm.evaluation.verdicts import Baseline, percent
 from defectfarm.experiments.compare.augmentations import STORED, is_cheap, parts
 from defectfarm.experiments.compare.plan import (
@@ -45,8 +46,11 @@ class CompareJob(ComparisonPlan):
             for synthetic in self.synthetic:
                 lineage.check_fits(dataset.sibling(synthetic), preprocessing)
 
+    def _is_one_method(self) -> bool:
+        return len(self.recognisers) * len(self.augmentations) == 1
+
     def check_one_method(self) -> None:
-        if len(self.recognisers) * len(self.augmentations) > 1:
+        if not self._is_one_method():
             raise UserError("A sweep of comparisons takes one detector and one augmentation.")
 
     def _check_draw(self, draw: Draw) -> None:
@@ -131,16 +135,16 @@ class CompareJob(ComparisonPlan):
         if not run.is_finished(name := FinalUnit(self.seed).name):
             return []
         details, card = run.unit(name).details, TrainedModel.card_in(run.unit_folder(name))
+        chosen = ", the best on the folds" if self.folds and not self._is_one_method() else ""
         taught = (
-            f"A promotion takes {name}: {details['method']}, trained again on all "
+            f"A promotion takes {name}: {details['method']}{chosen}, trained again on all "
             f"{details['real_defects']:,} defects."
         )
         if not (test := card.scores.get("test")):
             return [taught]
-        alarms = test["false_alarms"] / (test["false_alarms"] + test["passed"])
         return [
             f"{taught} It caught {percent(test['recall'])} of the test split's defects with "
-            f"{percent(alarms)} false alarms."
+            f"{percent(false_alarm_share(test))} false alarms."
         ]
 
     def _unproven_rate(self, run: Run) -> list[str]:

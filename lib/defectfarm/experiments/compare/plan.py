@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt
@@ -21,7 +21,7 @@ from defectfarm.experiments.compare.augmentations import (
 )
 from defectfarm.experiments.job import Job, Unit
 from defectfarm.experiments.rare import Draw, RareDefectConfig
-from defectfarm.models.anomaly.patches import PatchDetector, tiled_aspect
+from defectfarm.models.anomaly.base import AnomalyDetector
 from defectfarm.models.registry import DETECTOR_PREFIX, model_class, names_a_model
 from defectfarm.settings import AS_LIST, INLINE, Names
 from defectfarm.synthesis.cyclegan.config import CycleGanConfig
@@ -103,17 +103,17 @@ class ComparisonPlan(Job):
         used = len(self.draw(dataset, self.repeats()[0]).defective)
         return 0 < used < len(self.final_draw(dataset).defective)
 
-    def detector_input(self, dataset: Dataset, recogniser: str) -> tuple[Preprocessing, float]:
-        """Its crops, and their width over their height before they were made square."""
-        kind = model_class(DETECTOR_PREFIX + recogniser)
-        cut = self.preprocessing(dataset, kind.usual_size)
-        if not issubclass(kind, PatchDetector):
-            return cut, 1
-        width, height = (cut.crop,) * 2 if cut.crop else usual_frame(dataset.table, cut.border)
-        aspect = kind.Config.picked_from(self.model_values()).aspect or tiled_aspect(width, height)
-        # The square must be large enough to keep the long side's detail.
-        wanted = min(round(kind.usual_size * max(aspect, 1 / aspect)), max(width, height))
-        return self.preprocessing(dataset, max(wanted, kind.usual_size)), aspect
+    def detector_input(
+        self, dataset: Dataset, recogniser: str
+    ) -> tuple[Preprocessing, dict[str, Any]]:
+        """Its crops, and what it picks its settings from."""
+        kind, settings = model_class(DETECTOR_PREFIX + recogniser), self.model_values()
+        assert issubclass(kind, AnomalyDetector)
+        cut = self.preprocessing(dataset)
+        frame = (cut.crop, cut.crop) if cut.crop else usual_frame(dataset.table, cut.border)
+        wanted, fitted = kind.for_frames(*frame, settings)
+        size = max(lineage.at_most_as_made(wanted, dataset, self.synthetic), kind.usual_size)
+        return self.preprocessing(dataset, size), settings | fitted
 
     def _visible(self, dataset: Dataset, unit: Unit) -> Dataset:
         """The data set as a unit sees it."""

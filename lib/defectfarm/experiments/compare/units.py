@@ -81,15 +81,14 @@ class Detection:
         self.job, self.unit, self.dataset, self.context, self.run = job, unit, dataset, context, run
         self.draw, self.uses = draw, parts(unit.augmentation)
         self.name, good = DETECTOR_PREFIX + unit.recogniser, job.rare.good
-        self.preprocessing, aspect = job.detector_input(dataset, unit.recogniser)
+        self.preprocessing, settings = job.detector_input(dataset, unit.recogniser)
         self.crops = context.crops(dataset, self.preprocessing)
         self.classes = [good, "defective" if good != "defective" else "other"]
         chosen = {"class_weights": "class_weights" in self.uses, "augment": "classic" in self.uses}
-        settings = job.model_values() | chosen | {"aspect": aspect}
         model = build(
             self.name,
             Shape.of(self.preprocessing, self.classes),
-            settings,
+            settings | chosen,
             unit.seed,
             context.device,
         )
@@ -97,7 +96,7 @@ class Detection:
         self.model = model
         self.model.load_pretrained()
 
-    def outcome(self) -> Outcome:
+    def outcome(self, with_pictures: bool = True) -> Outcome:
         if self.unit.paper_protocol:
             return self._under_the_papers_protocol()
         generated = [self._generated(variant) for variant in self.job.variants(*self.uses)]
@@ -112,7 +111,7 @@ class Detection:
             if rows.defective.nunique() == 2
         }
         tables = {"margins": margins, "added": pd.DataFrame({"added": [examples.added]})}
-        if self.unit.seed == self.job.seed and not self.unit.fold:
+        if with_pictures and self.unit.seed == self.job.seed and not self.unit.fold:
             tables |= self._pictures(examples, margins[margins.split == "test"])
         card = ModelCard(
             model=self.name,
@@ -128,7 +127,8 @@ class Detection:
 
     def final(self) -> Outcome:
         """Without tables, which hold the comparison alone."""
-        outcome, method = self.outcome(), (self.unit.recogniser, self.unit.augmentation)
+        outcome = self.outcome(with_pictures=False)
+        method = self.unit.recogniser, self.unit.augmentation
         facts = {"method": method_name(method), "real_defects": len(self.draw.defective)}
         return replace(outcome, tables={}, details=outcome.details | facts | {FOR_PROMOTION: True})
 
@@ -183,35 +183,29 @@ class Detection:
         rare, stream, cut = self.job.rare, random_stream(self.unit.seed, 2), self.preprocessing
         good: list[Crops] = []
         defective: list[Crops] = [*map(ArrayCrops, generated)]
-        hosts = few_enough(self.draw.good, self.crops)
         if STORED in self.uses:
             sets = self.job.stored_sets(self.draw)
             defective += [self.context.crops(synthetic, whole_frames(cut)) for synthetic in sets]
-        if "paste" in self.uses:
-            originals = self.crops[hosts], self.crops[real]
-            pasted = baselines.paste(*originals, rare.synthetic_images, stream, cut.is_centred)
+        remedies = {"paste", "classic", SCRATCHES, TRANSPLANT} & set(self.uses)
+        if "augment" in self.model.Config.known_keys():
+            remedies.discard("classic")  # the detector does that itself
+        if not remedies:
+            return good, defective
+        hosts, defects = self.crops[few_enough(self.draw.good, self.crops)], self.crops[real]
+        count, turns = rare.synthetic_images, rare.step.turns
+        if "paste" in remedies:
+            pasted = baselines.paste(hosts, defects, count, stream, cut.is_centred)
             good.append(ArrayCrops(pasted[0]))
             defective.append(ArrayCrops(pasted[1]))
-        if "classic" in self.uses and "augment" not in self.model.Config.known_keys():
-            options = rare.synthetic_images, stream, rare.step.turns, len(cut.views)
-            good.append(ArrayCrops(baselines.classic(self.crops[hosts], *options)))
-            defective.append(ArrayCrops(baselines.classic(self.crops[real], *options)))
-        if SCRATCHES in self.uses:
-            made = scratched(
-                cut, self.crops[hosts], self.crops[real], rare.synthetic_images, stream
-            )
-            defective.append(ArrayCrops(made.kept))
-        if TRANSPLANT in self.uses:
-            restorer = self.draw.train_restorer(pixels := self.crops[hosts], cut, self.context)
-            made = transplant(
-                restorer,
-                pixels,
-                self.crops[real],
-                rare.synthetic_images,
-                stream,
-                ANY_DEFECT,
-                rare.step.turns,
-            )
+        if "classic" in remedies:
+            options = count, stream, turns, len(cut.views)
+            good.append(ArrayCrops(baselines.classic(hosts, *options)))
+            defective.append(ArrayCrops(baselines.classic(defects, *options)))
+        if SCRATCHES in remedies:
+            defective.append(ArrayCrops(scratched(cut, hosts, defects, count, stream).kept))
+        if TRANSPLANT in remedies:
+            restorer = self.draw.train_restorer(hosts, cut, self.context)
+            made = transplant(restorer, hosts, defects, count, stream, ANY_DEFECT, turns)
             defective.append(ArrayCrops(made.kept))
         return good, defective
 

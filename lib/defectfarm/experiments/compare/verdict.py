@@ -14,6 +14,7 @@ from defectfarm.evaluation.detection import (
     DetectionMeasure,
     Method,
     detection_scores,
+    false_alarm_share,
     method_name,
     ranking_scores,
 )
@@ -80,7 +81,7 @@ class ComparisonResults:
         return {"methods": methods, "best": best, "comparisons": comparisons}
 
     def winner(self, cross_validated: bool) -> Method:
-        """Folds lie outside the test split, so their scores may choose."""
+        """Folds may choose it, but not the headline's method, whose scores are theirs."""
         methods = list(self.added.groupby(METHOD, sort=False).groups)
         chooser = replace(self, validation=self.results) if cross_validated else self
         return chooser._best(methods)
@@ -102,7 +103,7 @@ class ComparisonResults:
     def _headline(self) -> str:
         methods = self._methods()
         rows = methods[best := self._best(list(methods))]
-        alarms = (rows.false_alarms / (rows.false_alarms + rows.passed)).mean()
+        alarms = rows.apply(false_alarm_share, axis=1).mean()
         chosen = (
             ", the best on validation data," if len(methods) > 1 and len(self.validation) else ""
         )

@@ -1,6 +1,6 @@
 """An anomaly detector tells good from defective, with one score and a threshold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -38,6 +38,13 @@ class AnomalyDetector(Classifier):
         self.backbone = self.new_backbone()
         self.register_buffer("threshold", torch.zeros(()))
         self.seen.fill_(True)
+
+    @classmethod
+    def for_frames(
+        cls, width: int, height: int, settings: Mapping[str, Any]
+    ) -> tuple[int, dict[str, Any]]:
+        """The size of crop that it wants of such frames, and the settings that follow from them."""
+        return cls.usual_size, {}
 
     def new_backbone(self) -> Backbone | None:
         return self.backbone_type(self.shape) if self.backbone_type else None

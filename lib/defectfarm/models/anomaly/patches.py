@@ -6,6 +6,7 @@ known defect's; and drift, how far the whole image has moved towards the known d
 With no defect to learn from, only novelty counts.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -39,7 +40,7 @@ class PatchConfig(FrozenConfig):
     """A frame's width over its height. A long one is cut into tiles. Unset, the frames' median."""
 
 
-def tiled_aspect(width: int, height: int) -> float:
+def _tiled_aspect(width: int, height: int) -> float:
     """A little stretching does no harm, and past a limit the tiles take too much memory."""
     aspect = min(max(width / height, 1 / _LONGEST), _LONGEST)
     return 1 if max(aspect, 1 / aspect) < _NEARLY_SQUARE else aspect
@@ -63,6 +64,15 @@ class PatchDetector(AnomalyDetector):
         super().__init__(shape, config)
         for name in ("good_bank", "defect_bank", "direction", "usual", "weights"):
             self.register_buffer(name, torch.empty(0))
+
+    @classmethod
+    def for_frames(
+        cls, width: int, height: int, settings: Mapping[str, Any]
+    ) -> tuple[int, dict[str, Any]]:
+        aspect = cls.Config.picked_from(settings).aspect or _tiled_aspect(width, height)
+        # The square crop must be large enough to keep the long side's detail.
+        size = min(round(cls.usual_size * max(aspect, 1 / aspect)), max(width, height))
+        return size, {"aspect": aspect}
 
     def new_backbone(self) -> DinoV2:
         return DinoV2(self.shape, self.config.aspect or 1)

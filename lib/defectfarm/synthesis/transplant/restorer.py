@@ -1,4 +1,4 @@
-"""A small U-Net that finds what does not belong in an image. It learns from good images alone."""
+"""A small U-Net that finds what does not belong in an image. It needs no labels or masks."""
 
 import torch
 from torch import Tensor, nn
