@@ -9,9 +9,9 @@ import sys
 import pytest
 import requests
 import torch
-from joblib.externals.loky import get_reusable_executor
 
 from defectfarm import api
+from defectfarm.data.store.datasets import Dataset
 from defectfarm.errors import StorageError, UserError
 from defectfarm.settings import to_yaml
 from defectfarm.workspace.storage import home
@@ -44,8 +44,6 @@ def bucket(manifest, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
-    # Processes that decoded an earlier test's images would still write to that test's server.
-    get_reusable_executor(reuse=True).shutdown()
     line = [sys.executable, "-m", "tests.workspace.faulty_s3", str(port)]
     with background(line, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         wait_for(lambda: requests.put(f"{address}/fab-{port}"), ignoring=OSError)
@@ -83,6 +81,21 @@ def test_a_write_whose_content_is_refused_leaves_the_old_file(bucket):
     with pytest.raises(StorageError, match="Cannot write"):
         (home() / "a.json").write_bytes(b"new")
     assert (home() / "a.json").read_bytes() == b"old"
+
+
+def test_an_import_reaches_a_bucket_that_was_set_after_an_earlier_import(
+    manifest, workspace, request, monkeypatch
+):
+    monkeypatch.setattr("defectfarm.data.ingest.scanning._SECONDS_A_PROCESS", 1e-9)
+    monkeypatch.setattr("defectfarm.data.ingest.scanning.cores", lambda: 2)
+    # Should the processes be kept, they find no server there and call nowhere else.
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    api.import_dataset(manifest, name="on-disk")
+    request.getfixturevalue("bucket")
+    api.import_dataset(manifest, name="wafers")
+    stored = Dataset.open("wafers")
+    assert set(stored.table.frame) == {f for s in set(stored.table.shard) for f in stored.files(s)}
 
 
 def test_a_unit_needs_no_progress_line_and_waits_to_store_its_result(bucket, manifest):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
+from pathlib import Path
 from timeit import timeit
 from typing import NamedTuple
 
@@ -58,9 +59,11 @@ def scan(
 
     processes = max(1, min(cores(), int(_decoding_seconds(frames) / _SECONDS_A_PROCESS)))
     size = _FRAMES_A_TASK if processes == 1 else len(frames) // (4 * processes) + 1
-    size, here = min(size, _FRAMES_A_TASK), os.getcwd()  # noqa: PTH109
-    parts = Parallel(processes, return_as="generator")(
-        delayed(_scan)(here, frames[start : start + size], shards, start, border)
+    size, surroundings = min(size, _FRAMES_A_TASK), (Path.cwd(), dict(os.environ))
+    # joblib keeps its processes from an earlier call only while these arguments are the same.
+    pool = Parallel(processes, return_as="generator", initializer=_enter, initargs=surroundings)
+    parts = pool(
+        delayed(_scan)(frames[start : start + size], shards, start, border)
         for start in range(0, len(frames), size)
     )
     import_module("scipy.spatial")  # the audit needs it next, and the workers are still starting
@@ -76,16 +79,15 @@ def _decoding_seconds(frames: Sequence[tuple[str, int]]) -> float:
     return len(frames) * min(seconds, default=_USUAL_SECONDS)
 
 
+def _enter(folder: Path, environment: dict[str, str]) -> None:
+    """Paths may be relative, and the environment says how to reach a bucket."""
+    os.chdir(folder)
+    os.environ.update(environment)
+
+
 def _scan(
-    folder: str,
-    frames: Sequence[tuple[str, int]],
-    shards: Location | None,
-    first: int,
-    border: Border,
+    frames: Sequence[tuple[str, int]], shards: Location | None, first: int, border: Border
 ) -> list[FrameFacts]:
-    """A worker that is kept from an earlier call may be in another `folder`."""
-    if os.getcwd() != folder:  # noqa: PTH109
-        os.chdir(folder)
     read_ahead(path for path, _ in frames)
     found: list[FrameFacts] = []
     packed: dict[str, bytes] = {}
