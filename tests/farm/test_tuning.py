@@ -35,6 +35,7 @@ def test_a_sweep_ends_in_a_served_model_and_can_be_extended():
     assert (kept["learning_rate"] or 0) == best.learning_rate
     model = api.show("models", "swept")
     assert model["origin"]["run"] == f"{result['run']}-trial-{best.number:04}"
+    assert f"{result['run']} asked for it" in str(model["history"]), "and not its refit"
     assert model["scores"]["test"]["accuracy"] == result["metrics"]["refit"]["accuracy"]
 
     again = api.run(None, resume=result["run"])

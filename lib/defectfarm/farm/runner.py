@@ -24,8 +24,9 @@ from defectfarm.workspace.runs import Run, RunState
 
 
 def run_job(
-    job: Job, resume: Run | None = None, only_check: bool = False, name: str | None = None
+    job: Job, resume: Run | None = None, only_check: bool = False, refit_as: str | None = None
 ) -> dict[str, Any]:
+    """`refit_as` names the run that ends a sweep. The sweep promotes that run's model itself."""
     work = resumable(resume, job) if resume else None
     dataset = work.dataset if work else open_or_generate(job.dataset)
     if not work:  # a run's own results, such as its new data set, would fail these checks
@@ -38,7 +39,7 @@ def run_job(
             return dry_run(job, dataset, allocation)
         if work:
             reopen(work)
-        work = work or JobRun.create(job, dataset, name)
+        work = work or JobRun.create(job, dataset, refit_as)
         growth = ", and more as nodes arrive" if _may_grow(allocation) else ""
         say(f"Run {work.run.id} on {dataset.title}: {allocation}{growth}.")
         planned = job.planned_trials if isinstance(job, SweepJob) else len(job.units(dataset))
@@ -47,7 +48,7 @@ def run_job(
             state = on_a_node_with_cpus(partial(_reported, work), job.wait_minutes)
         with waiting_out_outages():
             work.run.set_state(state)
-            promoted = _promoted(work.run, job)
+            promoted = {} if refit_as else _promoted(work.run, job)
     return {
         "run": work.run.id,
         "path": str(work.run.folder),
@@ -93,7 +94,7 @@ def _refit(sweep: SweepJob, run: Run) -> None:
     if sweep.refit and not (started and refit.state().status == "finished"):
         # With the name, since a comparison then trains its detector on every defect.
         promoting = sweep.trial_job(best.params | {"promote_as": sweep.promote_as})
-        run_job(promoting, refit if started else None, name=refit.id)
+        run_job(promoting, refit if started else None, refit_as=refit.id)
     (run.folder / "best.yaml").write_bytes(to_yaml(job.resolved()))
 
 
