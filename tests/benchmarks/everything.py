@@ -2,7 +2,7 @@
 
 A limit is the bare work, in plain Python on the same cores, plus for a command the imports that
 no program could do that work without. All inputs are synthetic, and nothing was tuned on them.
-    python -m tests.benchmarks.everything [commands] [jobs] [labels] [endpoint] [scale]
+    python -m tests.benchmarks.everything [commands] [reports] [jobs] [synthesis] [labels] ...
 """
 
 import multiprocessing
@@ -61,7 +61,13 @@ JOBS = {
     ],
     "cluster": ["recogniser=autoencoder_kmeans", "size=32", "epochs=1"],
 }
-VERBS = ("show", "delete", "--back")
+GRAFTS = ["good=class 0", "restorer_steps=50"]
+SYNTHESIS = {
+    "run synthesize, transplants": ["synthesize", *RARE, *GRAFTS],
+    "run train, top_up": ["train", *BRIEF, *GRAFTS, "top_up=300"],
+    "run compare, transplants": ["compare", *JOBS["compare"], *GRAFTS, "augmentations=transplant"],
+}
+VERBS = ("show", "delete", "--back", "--maps", "--report")
 TABLES, NETWORKS = "import pandas, PIL.Image", "import torch, pandas, onnxscript"
 RAY = """
 from defectfarm.farm.startup import private_ray
@@ -211,6 +217,51 @@ def _commands(manifest, size, **facts):
     both(["datasets", "delete", "e"], lambda: api.delete("datasets", "f"), 0, TABLES, **facts)
 
 
+def reports(folder):
+    on_every_input(_reports)
+
+
+def _reports(manifest, size, **facts):
+    """A report's limit has the import of Matplotlib, and nothing for drawing."""
+    api.import_dataset(manifest, name="d")
+    api.promote((run := quick_model(size)).id, "m")
+    files, page = files_of(manifest), manifest.with_name("page.html")
+    bare, drawing = bare_seconds(files), TABLES + ", matplotlib.figure"
+    runtime, tested = drawing + ", onnxruntime", len(Dataset.open("d").labelled("test"))
+    for arguments, function, work, imports in [
+        (
+            ["inspect", manifest, "--maps", page],
+            lambda: api.inspect(manifest, maps=page),
+            on_all_cores(decode, files),
+            drawing,
+        ),
+        (
+            ["predict", "m", manifest, "--report", page],
+            lambda: api.predict("m", manifest, report=page),
+            bare,
+            runtime,
+        ),
+        (
+            ["evaluate", "m", "d", "--report", page],
+            lambda: api.evaluate("m", "d", report=page),
+            bare * tested / len(files),
+            runtime,
+        ),
+        (
+            ["fetch", run.id, "--out", page.with_name("a")],
+            lambda: api.fetch(run.id, out=page.with_name("b")),
+            0,
+            RECORDS,
+        ),
+    ]:
+        both(arguments, function, work, imports, **facts)
+    job("retrain", "retrain", "m", **facts)
+    began = time.perf_counter()
+    with server("defectfarm", "console", health="/"):
+        seconds = time.perf_counter() - began
+    line("console, until its page loads", starting(TABLES + ", fastapi, uvicorn"), seconds, **facts)
+
+
 def jobs(folder):
     """The limit is Ray's start with torch in two workers, and the units' own time on two cores."""
     show(what="stock Ray Train, one worker, an empty function", seconds=starting(STOCK_TRAIN))
@@ -230,6 +281,16 @@ def _jobs(manifest, size, **facts):
     trial = ["simulate", "dataset=d", *JOBS["simulate"]]
     line("run --dry-run", ray_start(), **measured("run", *trial, "--dry-run")[0], **facts)
     show(what="api: run", **facts, seconds=timed(api.run, *trial)[0])
+
+
+def synthesis(folder):
+    on_every_input(_synthesis)
+
+
+def _synthesis(manifest, size, **facts):
+    api.import_dataset(manifest, name="d")
+    for name, (kind, *settings) in SYNTHESIS.items():
+        job(name, "run", kind, "dataset=d", *settings, **facts)
 
 
 def labels(folder):
@@ -315,7 +376,7 @@ def scale(folder):
 
 
 def main(parts: Annotated[list[str] | None, typer.Argument()] = None):
-    for part in (commands, jobs, labels, endpoint, scale):
+    for part in (commands, reports, jobs, synthesis, labels, endpoint, scale):
         if not parts or part.__name__ in parts:
             with cold_workspace() as folder:
                 part(folder)

@@ -1,22 +1,22 @@
 """anomalib's PatchCore, for an environment of its own: `pip install anomalib`.
 
-It has anomalib's default backbone, layers and size. It prints each test image's score.
-    python patchcore_peer.py FILES.json CORESET_SHARE
+It has anomalib's default backbone, layers and size. For each line of JSON that it reads, it prints
+the scores of the files `test`. Its bank is a `share` of the patches of the files `good`. For timing
+alone, the bank is `patches` random ones.
 """
 
 import json
 import sys
 import time
-from pathlib import Path
 
 import torch
 from anomalib.models import Patchcore
 from torchvision.io import decode_image
 
-BATCH = 4
+BATCH, WIDTH = 4, 1536
 
 
-def main(files, share):
+def main():
     torch.set_num_threads(1)
     torch.manual_seed(0)
     patchcore = Patchcore()
@@ -28,14 +28,19 @@ def main(files, share):
             batch = [decode_image(path, "RGB") / 255 for path in paths[start : start + BATCH]]
             yield model(transform(torch.stack(batch)))
 
-    model.train().feature_extractor.eval()
-    list(answers(files["good"]))
-    model.subsample_embedding(share)
-    model.eval()
-    began = time.process_time()
-    scores = torch.cat([answer.pred_score for answer in answers(files["test"])]).flatten()
-    print(json.dumps({"scores": scores.tolist(), "seconds": time.process_time() - began}))
+    for request in map(json.loads, sys.stdin):
+        if "good" in request:
+            model.train().feature_extractor.eval()
+            list(answers(request["good"]))
+            model.subsample_embedding(request["share"])
+        else:
+            model.memory_bank = torch.rand(request["patches"], WIDTH)
+        model.eval()
+        began = time.process_time()
+        scores = torch.cat([answer.pred_score for answer in answers(request["test"])]).flatten()
+        seconds = time.process_time() - began
+        print(json.dumps({"scores": scores.tolist(), "seconds": seconds}), flush=True)
 
 
 if __name__ == "__main__":
-    main(json.loads(Path(sys.argv[1]).read_text()), float(sys.argv[2]))
+    main()
