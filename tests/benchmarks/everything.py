@@ -375,7 +375,10 @@ def scale(folder):
     queries.main()
 
 
-def main(parts: Annotated[list[str] | None, typer.Argument()] = None):
+def main(parts: Annotated[list[str] | None, typer.Argument()] = None, only: str = ""):
+    """`--only grey` or `--only colour` takes one kind of image."""
+    for kind in [kind for kind in INPUTS if not kind.startswith(only)]:
+        del INPUTS[kind]
     for part in (commands, reports, jobs, synthesis, labels, endpoint, scale):
         if not parts or part.__name__ in parts:
             with cold_workspace() as folder:
