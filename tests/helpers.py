@@ -109,9 +109,11 @@ def with_inverted(monkeypatch, rows):
     monkeypatch.setattr(Dataset, "pixels", tampered)
 
 
-def command(*arguments, **options):
+def command(*arguments, timeout=600, **options):
     line = [sys.executable, "-m", "defectfarm", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=600, **options)
+    return subprocess.run(
+        line, capture_output=True, text=True, cwd=ROOT, timeout=timeout, **options
+    )
 
 
 @contextmanager

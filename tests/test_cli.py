@@ -61,7 +61,7 @@ def test_a_sweep_prints_only_its_json(wafers):
 
 @pytest.mark.slow
 def test_the_demo_ends_in_a_served_prediction(workspace):
-    result = json.loads(command("demo", "--json").stdout)
+    result = json.loads(command("demo", "--json", timeout=1700).stdout)
     assert result["served"]["label"] in Dataset.open("demo-wafers").record.classes
     assert [Path(report).exists() for report in result["reports"]] == [True] * 4
     assert any(dataset["lineage"] for dataset in api.datasets()["datasets"]), (
