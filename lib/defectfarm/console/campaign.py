@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy.stats import binomtest
 
 from defectfarm.console.event_log import EventLog, campaign_folder
 from defectfarm.console.query_selector import Selection
 from defectfarm.console.review_queue import queued, take_in
 from defectfarm.data.store.datasets import Dataset, Rows, shuffled
 from defectfarm.errors import UserError
+from defectfarm.evaluation.bounds import interval
 from defectfarm.experiments.loading import job_values, load_job
 from defectfarm.experiments.simulate.job import SimulateJob
 from defectfarm.models.registry import model_class
@@ -188,17 +188,16 @@ class Campaign:
         }
 
     def _accuracy(self) -> dict[str, float] | None:
-        """On the random checks alone, with Wilson's 95% interval."""
+        """On the random checks alone, with a 95% interval."""
         log, predictions = self.log, self.selection.suggestions
         names = {name: log.present_name(name) for name in self.selection.classes}
         rows = self._checks[log.codes()[self._checks] >= 0].tolist() if predictions else []
-        right = [
-            names[predictions[row][0]] == log.labels[row] for row in rows if row in predictions
-        ]
+        rows = [row for row in rows if row in predictions]
+        right = [names[predictions[row][0]] == log.labels[row] for row in rows]
         if len(right) < _FEWEST_CHECKS:
             return None
-        low, high = binomtest(sum(right), len(right)).proportion_ci(method="wilson")
-        return {"mean": sum(right) / len(right), "low": low, "high": high, "checks": len(right)}
+        found = interval(np.array(right), log.dataset.table.block.to_numpy()[rows])
+        return {**vars(found), "checks": len(right)}
 
 
 def campaign_values(dataset: Dataset, overrides: Sequence[str] = ()) -> dict[str, Any]:
