@@ -141,8 +141,9 @@ def test_an_unshared_workspace_is_found(testbed, manifest, monkeypatch):
 
 STORAGE_FAULT = """
 mount -t tmpfs -o size=20m none "$DEFECTFARM_HOME" || exit
+set -o pipefail
 # The data sets and features that other tests have stored would fill this disk.
-tar -cC "$1" --exclude features datasets/wafers | tar -x --no-same-owner -C "$DEFECTFARM_HOME"
+tar -cC "$1" --exclude features datasets/wafers | tar -xoC "$DEFECTFARM_HOME" || exit
 farm() { "$PYTHON" -m defectfarm "$@"; }
 farm run "$2" 2>"$3/log" &
 until units=$(ls "$DEFECTFARM_HOME"/runs/*/units/*/unit.json 2>/dev/null); do sleep 0.1; done
