@@ -117,6 +117,12 @@ def both(arguments, function, work, imports, **facts):
     return result
 
 
+def page_loads(arguments, limit, **facts):
+    began = time.perf_counter()
+    with server("defectfarm", *arguments, health="/"):
+        line(f"{arguments[0]}, until its page loads", limit, time.perf_counter() - began, **facts)
+
+
 def on_all_cores(function, items):
     with multiprocessing.get_context("fork").Pool() as pool:
         return timed(pool.map, function, items)[0]
@@ -256,10 +262,7 @@ def _reports(manifest, size, **facts):
     ]:
         both(arguments, function, work, imports, **facts)
     job("retrain", "retrain", "m", **facts)
-    began = time.perf_counter()
-    with server("defectfarm", "console", health="/"):
-        seconds = time.perf_counter() - began
-    line("console, until its page loads", starting(TABLES + ", fastapi, uvicorn"), seconds, **facts)
+    page_loads(["console"], starting(TABLES + ", fastapi, uvicorn"), **facts)
 
 
 def jobs(folder):
@@ -315,9 +318,7 @@ def _labels(manifest, size, **facts):
         **facts,
     )
     job("label --finish", "label", "few", "--finish", **facts)
-    began = time.perf_counter()
-    with server("defectfarm", "label", "few", health="/"):
-        line("label, until its page loads", ray_start(), time.perf_counter() - began, **facts)
+    page_loads(["label", "few"], ray_start(), **facts)
 
 
 def endpoint(folder):

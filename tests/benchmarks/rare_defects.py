@@ -19,6 +19,7 @@ import typer
 
 from defectfarm import api
 from defectfarm.data.store.datasets import Dataset
+from defectfarm.evaluation.detection import false_alarm_share
 from defectfarm.evaluation.intervals import group_weights, paired_difference
 from defectfarm.experiments.loading import job_values
 from defectfarm.workspace.runs import Run
@@ -33,7 +34,7 @@ SHOWN = ["auroc", "recall_at_5pct_false_alarms", "recall_at_1pct_false_alarms", 
 def compare(*overrides, report=None):
     run = defectfarm("run", "jobs/compare.yaml", "dataset=data", *overrides)
     results = pd.read_parquet(Path(run["path"]) / "results.parquet")
-    results["false_alarm_rate"] = results.false_alarms / (results.false_alarms + results.passed)
+    results["false_alarm_rate"] = results.apply(false_alarm_share, axis=1)
     for method, seeds in results.groupby(["recogniser", "augmentation"], sort=False):
         means = seeds[[*SHOWN, "false_alarm_rate"]].mean().to_dict()
         show(method=method, **means, by_seed=seeds[SHOWN[1:3]].to_numpy().T.tolist())
